@@ -1,0 +1,1 @@
+"""Times bpnet beside its peers. Run ``python -m benchmarks --help``."""

@@ -1,0 +1,86 @@
+"""JAX, with a whole epoch compiled as one ``lax.scan`` and its buffers donated."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.cases import Case
+from benchmarks.timing import Contestant
+
+jax.config.update("jax_enable_x64", True)
+tree_map = jax.tree.map
+
+
+def first_layers(case: Case) -> Any:
+    return [(jnp.array(w), jnp.zeros_like(w[0])) for w in case.first_weights()]
+
+
+def last_sums(case: Case, layers: Any, x: Any) -> Any:
+    for weights, thresholds in layers[:-1]:
+        x = (jax.nn.relu if case.classify else jax.nn.sigmoid)(x @ weights + thresholds)
+    return x @ layers[-1][0] + layers[-1][1]
+
+
+def forward(case: Case, layers: Any, x: Any) -> Any:
+    return (jax.nn.softmax if case.softmax else jax.nn.sigmoid)(last_sums(case, layers, x))
+
+
+def mean_loss(case: Case, layers: Any, x: Any, target: Any) -> Any:
+    z = last_sums(case, layers, x)
+    if case.softmax:
+        losses = -target * jax.nn.log_softmax(z)
+    elif case.classify:
+        losses = jax.nn.softplus(z) - target * z
+    else:
+        losses = (target - jax.nn.sigmoid(z)) ** 2 / 2
+    return losses.sum() / case.batch
+
+
+def step(case: Case, state: Any, batch: Any) -> Any:
+    layers, memory = state
+    loss, gradient = jax.value_and_grad(partial(mean_loss, case))(layers, *batch)
+    rate, momentum = case.rate, case.momentum
+    if case.rule == "adam":
+        time, mean, square = memory
+        mean = tree_map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
+        square = tree_map(lambda v, g: 0.999 * v + 0.001 * g * g, square, gradient)
+        memory = time + 1, mean, square
+        size = rate * jnp.sqrt(1 - 0.999 ** memory[0]) / (1 - 0.9 ** memory[0])
+        change = tree_map(lambda m, v: -size * m / (jnp.sqrt(v) + 1e-8), mean, square)
+    elif momentum == 0:
+        change = tree_map(lambda g: -rate * g, gradient)
+    else:
+        aforge = case.rule == "aforge"
+        carry, gain = (rate * momentum, rate * (1 - momentum)) if aforge else (momentum, rate)
+        change = memory = tree_map(lambda d, g: carry * d - gain * g, memory, gradient)
+    return (tree_map(jnp.add, layers, change), memory), loss
+
+
+def learning(case: Case) -> Contestant | None:
+    if case.rule == "rprop":
+        return None
+    layers = first_layers(case)
+    memory = tree_map(jnp.zeros_like, layers) if case.momentum else ()
+    if case.rule == "adam":
+        memory = jnp.zeros((), case.dtype), memory, tree_map(jnp.zeros_like, layers)
+    state = layers, memory
+    batches = (-1, case.batch) if case.batch > 1 else (-1,)
+    data = [jnp.array(a.reshape(*batches, a.shape[1])) for a in (case.inputs, case.targets)]
+    epoch = jax.jit(partial(jax.lax.scan, partial(step, case)), donate_argnums=0)
+
+    def run() -> None:
+        nonlocal state
+        state, _ = jax.block_until_ready(epoch(state, data))
+
+    compute = jax.jit(partial(forward, case))
+    return Contestant(run, case.rows, lambda: np.asarray(compute(state[0], case.inputs)))
+
+
+def computing(case: Case) -> Contestant:
+    compute, layers, x = jax.jit(partial(forward, case)), first_layers(case), jnp.array(case.inputs)
+    return Contestant(lambda: compute(layers, x).block_until_ready(), case.rows)

@@ -1,0 +1,62 @@
+"""Eager PyTorch, with its fused optimisers and no data loader."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from benchmarks.cases import Case
+from benchmarks.peers import python_rows
+from benchmarks.timing import Contestant
+
+
+def model(case: Case) -> Any:
+    """The network up to its last sums."""
+    modules: list[Any] = []
+    for weights in case.first_weights():
+        linear = torch.nn.Linear(*weights.shape, dtype=getattr(torch, case.dtype))
+        linear.weight.data.copy_(torch.from_numpy(weights.T))
+        linear.bias.data.zero_()
+        modules += [linear, torch.nn.ReLU() if case.classify else torch.nn.Sigmoid()]
+    return torch.nn.Sequential(*modules[:-1])
+
+
+def summed_loss(case: Case, z: Any, target: Any) -> Any:
+    if case.softmax:
+        return functional.cross_entropy(z, target, reduction="sum")
+    if case.classify:
+        return functional.binary_cross_entropy_with_logits(z, target, reduction="sum")
+    return functional.mse_loss(z.sigmoid(), target, reduction="sum") / 2
+
+
+def forward(case: Case, network: Any, x: Any) -> Any:
+    with torch.inference_mode():
+        return (network(x).softmax(-1) if case.softmax else network(x).sigmoid()).numpy()
+
+
+def learning(case: Case) -> Contestant:
+    network, rows = model(case), python_rows(case)
+    optimizer: Any
+    if case.rule == "adam":
+        optimizer = torch.optim.Adam(network.parameters(), case.rate, fused=True)
+    elif case.rule == "rprop":
+        optimizer = torch.optim.Rprop(network.parameters(), 1e-3)
+    else:
+        optimizer = torch.optim.SGD(network.parameters(), case.rate, case.momentum, fused=True)
+    x, t = torch.from_numpy(case.inputs[:rows]), torch.from_numpy(case.targets[:rows])
+    batches = list(zip(x.split(case.batch), t.split(case.batch), strict=True))
+
+    def run() -> None:
+        for inputs, targets in batches:
+            optimizer.zero_grad()
+            (summed_loss(case, network(inputs), targets) / case.batch).backward()
+            optimizer.step()
+
+    return Contestant(run, rows, lambda: forward(case, network, x))
+
+
+def computing(case: Case) -> Contestant:
+    network, x = model(case), torch.from_numpy(case.inputs)
+    return Contestant(lambda: forward(case, network, x), case.rows)

@@ -1,0 +1,1 @@
+"""The teachers: each one changes a network's weights by its own rule."""

@@ -1,0 +1,12 @@
+"""Type aliases that the whole package shares."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
+# Lists, arrays, DataFrames and sparse matrices have no common base to name.
+Data: TypeAlias = Any
+Seed: TypeAlias = "int | np.random.SeedSequence | np.random.Generator | None"

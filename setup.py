@@ -1,0 +1,76 @@
+"""Builds the one kernel source for each instruction set and real type.
+
+BPCORE_CHECKED=1 turns Cython's checks back on. CC and CFLAGS work as usual;
+CFLAGS=-DBP_ONE_LANE builds without vectors.
+"""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy as np
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+CORE = Path("src/bpcore")
+CHECKED = os.environ.get("BPCORE_CHECKED") == "1"
+
+# No -ffast-math: it breaks the NaN checks, and can switch a whole process to flush-to-zero.
+FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-Wno-attributes", "-Wno-psabi"]
+FLAGS += ["-g1"] if CHECKED else ["-g0"]
+KERNELS = {"baseline": []}
+if sysconfig.get_platform().endswith(("x86_64", "amd64")):
+    KERNELS["avx2"] = ["-mavx2", "-mfma"]
+    KERNELS["avx512"] = [*KERNELS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+
+
+class BuildKernels(build_ext):
+    """Builds in parallel, and on Windows with clang-cl, since MSVC has no vector types."""
+
+    def finalize_options(self) -> None:
+        super().finalize_options()
+        self.parallel = self.parallel or True
+
+    def build_extensions(self) -> None:
+        if sys.platform == "win32":
+            self.compiler.initialize()
+            bundled = Path(os.environ["PROGRAMFILES"], "LLVM", "bin")
+            clang = shutil.which("clang-cl") or shutil.which("clang-cl", path=bundled)
+            if clang is None:
+                sys.exit("building bpcore on Windows needs clang-cl: winget install LLVM.LLVM")
+            self.compiler.cc = clang
+            for each in self.extensions:
+                each.extra_compile_args = [f"/clang:{flag}" for flag in each.extra_compile_args]
+        super().build_extensions()
+
+
+def extension(name: str, flags: list[str]) -> Extension:
+    return Extension(
+        f"bpcore.{name}",
+        [f"{CORE.as_posix()}/{name.replace('.', '/')}.pyx"],
+        include_dirs=[CORE.as_posix(), np.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=FLAGS + flags,
+        depends=[path.as_posix() for path in CORE.glob("*.h")],
+    )
+
+
+extensions = [extension("cpu", [])] + [
+    extension(f"builds.{kernel}_{dtype}", kernel_flags + dtype_flags)
+    for kernel, kernel_flags in KERNELS.items()
+    for dtype, dtype_flags in {"float64": [], "float32": ["-DBP_FLOAT32"]}.items()
+]
+unsafe = dict.fromkeys(["boundscheck", "wraparound", "initializedcheck", "nonecheck"], CHECKED)
+
+setup(
+    cmdclass={"build_ext": BuildKernels},
+    ext_modules=cythonize(
+        extensions,
+        include_path=["src"],
+        build_dir="build/checked" if CHECKED else "build/cython",
+        compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False} | unsafe,
+    ),
+)

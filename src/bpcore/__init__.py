@@ -1,0 +1,29 @@
+"""Compiled kernels for dense networks: one Cython source, built for each CPU and real type."""
+
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from bpcore.cpu import supported_kernels
+
+__all__ = ["choose_kernel", "load", "supported_kernels"]
+
+
+def choose_kernel(wanted: str | None) -> str:
+    """Return `wanted` if this CPU can run it, or the widest kernel if it is None."""
+    supported = _supported()
+    if wanted is not None and wanted not in supported:
+        raise ValueError(
+            f"BPNET_KERNEL is {wanted!r}, but the kernels that this CPU can run "
+            f"are {', '.join(supported)}"
+        )
+    return wanted or supported[-1]
+
+
+def load(kernel: str, dtype: str) -> Any:
+    """Return the Engine class of one build; `dtype` is "float64" or "float32"."""
+    return import_module(f"bpcore.builds.{choose_kernel(kernel)}_{dtype}").Engine
+
+
+# Asking the CPU costs microseconds under a hypervisor.
+_supported = cache(supported_kernels)

@@ -1,0 +1,121 @@
+"""Networks, data and comparisons that several test modules share."""
+
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+import bpnet
+import bpnet.reference
+
+DATA = Path(__file__).parent / "data"
+XOR = np.array([[0.0, 0], [0, 1], [1, 0], [1, 1]]), np.array([0.0, 1, 1, 0])
+
+SMOOTH = [
+    bpnet.SigmoidFunction(),
+    bpnet.BipolarSigmoidFunction(1.5),
+    bpnet.TanhFunction(),
+    bpnet.IdentityFunction(),
+    bpnet.SoftmaxFunction(),
+]
+KINKED = [
+    bpnet.ReluFunction(),
+    bpnet.LeakyReluFunction(0.1),
+    bpnet.PReluFunction(),
+    bpnet.MaxoutFunction(3),
+]
+DIFFERENTIABLE = [*SMOOTH, *KINKED, bpnet.ExponentialFunction()]
+ALL_FUNCTIONS = [*DIFFERENTIABLE, bpnet.ThresholdFunction(), bpnet.SignFunction()]
+
+# A learner of each kind, with every option that gives it state.
+LEARNERS = {
+    "backprop": lambda n: bpnet.BackPropagationLearning(n, 0.3, 0.5),
+    "descent": lambda n: bpnet.GradientDescentLearning(n, batch_size=7, dropout=0.2, seed=1),
+    "adam": lambda n: bpnet.AdamLearning(n, batch_size=5, l2=0.01, dropout=0.1, seed=1),
+    "rprop": lambda n: bpnet.ResilientBackpropagationLearning(n),
+}
+
+
+class Softplus:
+    """An activation as a user would write it."""
+
+    def function(self, x):
+        return np.logaddexp(0, x)
+
+    def derivative(self, x):
+        return 1 / (1 + np.exp(-x))
+
+
+def name_of(value):
+    return type(value).__name__
+
+
+def small_network(library=bpnet, **options):
+    return library.ActivationNetwork(bpnet.SigmoidFunction(), 3, 5, 2, seed=0, **options)
+
+
+def data_for(network, rows, seed=0):
+    """Inputs, and targets that lie in the range of every output."""
+    rng = np.random.default_rng(seed)
+    inputs = rng.normal(size=(rows, network.inputs_count))
+    return inputs, rng.uniform(0.05, 0.95, (rows, network.outputs_count))
+
+
+def snapshot(learner):
+    """Everything that a failed call must leave alone."""
+    return {"parameters": learner.network.get_parameters()} | learner._get_state()
+
+
+def assert_close(actual, expected, tolerance):
+    """Equal to within `tolerance` of the largest value, which is how rounding errors scale."""
+    scale = max(np.abs(expected).max(initial=0), 1e-3)
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+def run_python(code, **options):
+    """Run code in a new interpreter, and return what it printed."""
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+class Design(NamedTuple):
+    functions: list
+    sizes: list
+    dtype: type
+    thresholds: bool
+    seed: int
+
+    def build(self, library=bpnet):
+        return library.ActivationNetwork(
+            self.functions, *self.sizes, dtype=self.dtype, thresholds=self.thresholds, seed=self.seed
+        )
+
+    def twins(self):
+        return self.build(bpnet), self.build(bpnet.reference)
+
+    @property
+    def tolerance(self):
+        return 1e-10 if self.dtype is np.float64 else 2e-3
+
+
+# Around each vector width, and wide enough for several panels and either layout.
+WIDTHS = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 10, 15, 16, 17, 24, 33, 40, 64, 71, 130])
+
+
+@st.composite
+def designs(draw, dtypes=(np.float64, np.float32)):
+    sizes = draw(st.lists(WIDTHS, min_size=2, max_size=5))
+    dtype = draw(st.sampled_from(dtypes))
+    # In float32, rounding often puts the two versions on different sides of a kink.
+    choices = st.sampled_from(SMOOTH + KINKED if dtype is np.float64 else SMOOTH)
+    functions = [draw(choices) for _ in sizes[1:]]
+    if sizes[-1] == 1 and functions[-1] == bpnet.SoftmaxFunction():
+        functions[-1] = bpnet.SigmoidFunction()
+    thresholds = draw(st.sampled_from([True, True, False]))
+    return Design(functions, sizes, dtype, thresholds, draw(st.integers(0, 99)))

@@ -1,0 +1,102 @@
+"""On random networks, every compiled path gives what the NumPy version gives."""
+
+import numpy as np
+import scipy.sparse
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_close, data_for, designs, snapshot
+
+import bpnet
+
+ROWS = st.sampled_from([1, 2, 3, 7, 15, 16, 17, 31, 50, 97, 300])
+FRACTIONS = st.sampled_from([0, 0.1, 0.5, 1]) | st.floats(0, 1)
+
+
+def assert_same_state(learner, oracle, tolerance):
+    expected = snapshot(oracle)
+    for name, value in snapshot(learner).items():
+        assert_close(value, expected[name], tolerance)
+
+
+def epoch_options(data, rows):
+    rng = np.random.default_rng(rows)
+    options = {}
+    if data.draw(st.booleans(), label="weighted"):
+        options["sample_weight"] = rng.choice([0, 0.5, 1], rows)
+    if data.draw(st.booleans(), label="ordered"):
+        options["order"] = rng.integers(rows, size=rows + 3)
+    return options
+
+
+@given(designs(), ROWS)
+def test_compute(kernel, design, rows):
+    network, oracle = design.twins()
+    x, _ = data_for(network, rows)
+    assert_close(network.compute(x), oracle.compute(x), design.tolerance / 100)
+    assert_close(network.compute(x[0]), oracle.compute(x[0]), design.tolerance / 100)
+    for layer, expected in zip(network.layers, oracle.layers, strict=True):
+        assert_close(layer.output, expected.output, design.tolerance / 100)
+
+
+@given(designs(), ROWS, st.booleans())
+def test_gradient_and_jacobian(kernel, design, rows, sparse):
+    network, oracle = design.twins()
+    x, t = data_for(network, rows)
+    assert_close(network.jacobian(x[:20]), oracle.jacobian(x[:20]), design.tolerance)
+    if sparse:
+        x = scipy.sparse.csr_array(np.where(x > 1.3, x, 0))
+    for actual, expected in zip(network.gradient(x, t), oracle.gradient(x, t), strict=True):
+        assert_close(actual, expected, design.tolerance)
+
+
+@given(designs(), st.sampled_from(["auto", "plain", "one_pass", "blocked"]), st.data())
+def test_per_sample_forms_through_mixed_calls(kernel, design, form, data):
+    teachers = [bpnet.BackPropagationLearning(network) for network in design.twins()]
+    teachers[0]._form = form
+    for seed in range(3):
+        rate, momentum, rows = data.draw(st.tuples(FRACTIONS, FRACTIONS, ROWS))
+        x, t = data_for(teachers[0].network, rows, seed)
+        # Steps this small are stable at any rate, so rounding errors do not grow.
+        options = epoch_options(data, rows)
+        options["sample_weight"] = options.get("sample_weight", np.ones(rows)) / sum(design.sizes)
+        errors = []
+        for teacher in teachers:
+            teacher.learning_rate, teacher.momentum = rate, momentum
+            teacher.network.layers[0].weights[0, 0] += 0.1
+            errors.append([teacher.run_epoch(x / 4, t, **options)])
+            assert teacher.weights_updates[0].shape == teacher.network.layers[0].weights.shape
+        assert_same_state(*teachers, design.tolerance)
+        for teacher, found in zip(teachers, errors, strict=True):
+            teacher.learning_rate /= sum(design.sizes)
+            found.append(teacher.run(x[0], t[0]))
+        assert_close(*errors, design.tolerance)
+        assert_same_state(*teachers, design.tolerance)
+
+
+@given(designs(), ROWS, st.data())
+def test_batch_learners(kernel, design, rows, data):
+    shared = {
+        "batch_size": data.draw(st.sampled_from([1, 2, 5, 16, 33, 1000])),
+        "l2": data.draw(st.sampled_from([0, 0.1])),
+        "dropout": data.draw(st.sampled_from([0, 0.3])),
+        "seed": 5,
+    }
+    rate = 0.02 / sum(design.sizes)
+    make = data.draw(
+        st.sampled_from(
+            [
+                lambda n: bpnet.GradientDescentLearning(n, rate, **shared),
+                lambda n: bpnet.GradientDescentLearning(n, rate, 0, **shared),
+                lambda n: bpnet.GradientDescentLearning(n, rate, nesterov=True, **shared),
+                lambda n: bpnet.AdamLearning(n, rate, epsilon=0.01, weight_decay=0.1, **shared),
+            ]
+        )
+    )
+    teachers = [make(network) for network in design.twins()]
+    x, t = data_for(teachers[0].network, rows)
+    if data.draw(st.booleans(), label="sparse"):
+        x = scipy.sparse.csr_array(np.where(x > 1.3, x, 0))
+    options = epoch_options(data, rows)
+    errors = [[teacher.run_epoch(x, t, **options) for _ in range(2)] for teacher in teachers]
+    assert_close(*errors, design.tolerance)
+    assert_same_state(*teachers, design.tolerance)
