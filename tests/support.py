@@ -93,7 +93,11 @@ class Design(NamedTuple):
 
     def build(self, library=bpnet):
         return library.ActivationNetwork(
-            self.functions, *self.sizes, dtype=self.dtype, thresholds=self.thresholds, seed=self.seed
+            self.functions,
+            *self.sizes,
+            dtype=self.dtype,
+            thresholds=self.thresholds,
+            seed=self.seed,
         )
 
     def twins(self):

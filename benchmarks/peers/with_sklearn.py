@@ -39,4 +39,6 @@ def estimator_epoch(case: Case, module: Any, rows: int) -> Contestant:
 
 
 def learning(case: Case) -> Contestant | None:
-    return None if case.rule == "rprop" else estimator_epoch(case, neural_network, python_rows(case))
+    return (
+        None if case.rule == "rprop" else estimator_epoch(case, neural_network, python_rows(case))
+    )

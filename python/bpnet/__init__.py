@@ -20,6 +20,7 @@ from bpnet._activations import (
 from bpnet._config import __version__, get_threads, set_threads, show_config
 from bpnet._errors import DivergenceError
 from bpnet._initializers import GaussianWeights, Glorot, He, NguyenWidrow, UniformWeights
+from bpnet._interchange import export_c, export_onnx, load
 from bpnet._layers import ActivationLayer, ActivationNeuron
 from bpnet._learners.back_propagation import BackPropagationLearning
 from bpnet._learners.base import Learner
@@ -28,7 +29,9 @@ from bpnet._learners.batch import (
     GradientDescentLearning,
     ResilientBackpropagationLearning,
 )
+from bpnet._learners.levenberg_marquardt import LevenbergMarquardtLearning
 from bpnet._learners.per_sample import DeltaRuleLearning, PerceptronLearning
+from bpnet._learners.rehearsal import RehearsalLearning
 from bpnet._losses import (
     AbsoluteLoss,
     CrossEntropyLoss,
@@ -38,6 +41,8 @@ from bpnet._losses import (
     SquaredLoss,
 )
 from bpnet._network import ActivationNetwork, layer_gradients
+from bpnet._training.history import History
+from bpnet._training.train import train
 
 __all__ = [
     "AbsoluteLoss",
@@ -55,16 +60,19 @@ __all__ = [
     "Glorot",
     "GradientDescentLearning",
     "He",
+    "History",
     "HuberLoss",
     "IdentityFunction",
     "LeakyReluFunction",
     "Learner",
+    "LevenbergMarquardtLearning",
     "MaxoutFunction",
     "NguyenWidrow",
     "PReluFunction",
     "PerceptronLearning",
     "PoissonLoss",
     "QuantileLoss",
+    "RehearsalLearning",
     "ReluFunction",
     "ResilientBackpropagationLearning",
     "SigmoidFunction",
@@ -75,8 +83,12 @@ __all__ = [
     "ThresholdFunction",
     "UniformWeights",
     "__version__",
+    "export_c",
+    "export_onnx",
     "get_threads",
     "layer_gradients",
+    "load",
     "set_threads",
     "show_config",
+    "train",
 ]

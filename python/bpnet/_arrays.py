@@ -19,23 +19,23 @@ class Sparse:
     ndim = 2
 
     def __init__(self, name: str, matrix: Any) -> None:
-        self._rows = matrix.tocsr()
+        self.compressed = matrix.tocsr()
         # The kernels trust the indices. SciPy's check may tidy them, so it gets a twin.
-        twin = type(self._rows)(self._rows)
+        twin = type(self.compressed)(self.compressed)
         twin.check_format()
         if not twin.has_canonical_format:
-            self._rows = twin.copy()
-            self._rows.sum_duplicates()
+            self.compressed = twin.copy()
+            self.compressed.sum_duplicates()
         self.shape: tuple[int, ...] = matrix.shape
-        self.values = contiguous(as_array(name, self._rows.data), np.float64)
-        self.columns = contiguous(self._rows.indices, np.intp)
-        self.starts = contiguous(self._rows.indptr, np.intp)
+        self.values = contiguous(as_array(name, self.compressed.data), np.float64)
+        self.columns = contiguous(self.compressed.indices, np.intp)
+        self.starts = contiguous(self.compressed.indptr, np.intp)
 
     def __len__(self) -> int:
         return self.shape[0]
 
     def __getitem__(self, rows: slice | Array) -> Array:
-        return np.asarray(self._rows[rows].toarray())
+        return np.asarray(self.compressed[rows].toarray())
 
 
 Matrix: TypeAlias = "Array | Sparse"

@@ -40,6 +40,11 @@ class LayerPlan(NamedTuple):
     sums_at: int
     outputs_at: int
 
+    @property
+    def count(self) -> int:
+        """The number of parameters, without padding."""
+        return self.sums * (self.inputs + 1 + (kernel_of(self.function) == "prelu"))
+
     def weights(self, buffer: Array) -> Array:
         rows = buffer[self.weights_at : self.thresholds_at].reshape(-1, self.stride)
         return rows[:, : self.inputs] if self.by_neuron else rows[:, : self.sums].T
@@ -68,6 +73,7 @@ class Layout:
         self._line = _LINE_BYTES // dtype.itemsize
         self.size = self.trace_size = 0
         self.plans = tuple(map(self._place, functions, sizes, sizes[1:]))
+        self.count = sum(plan.count for plan in self.plans)
 
     def _padded(self, count: int) -> int:
         return -(-count // self._line) * self._line

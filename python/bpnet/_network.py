@@ -19,6 +19,7 @@ from bpnet._initializers import Initializer, check_initializer
 from bpnet._layers import ActivationLayer
 from bpnet._layout import Layout
 from bpnet._losses import Loss, Objective, pair, require_gradient
+from bpnet._persistent import Persistent
 from bpnet._samples import Samples, as_inputs, as_samples, as_targets, check_names
 from bpnet._scaling import Scaling, measure
 from bpnet._settings import count, flag
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
 
-class ActivationNetwork:
+class ActivationNetwork(Persistent):
     """A feed-forward network of fully connected layers, each ``y = f(W x + thresholds)``.
 
     Parameters
@@ -57,6 +58,10 @@ class ActivationNetwork:
     ((1,), (5, 1))
     """
 
+    __slots__ = (
+        *("_layout", "_thresholds", "_initializer", "_parameters", "_trace", "_traced"),
+        *("_input_names", "_lock", "_engine", "_model", "_takes_labels"),
+    )
     _compiled: ClassVar[bool] = True
 
     def __init__(
@@ -208,8 +213,8 @@ class ActivationNetwork:
     def set_parameters(self, vector: Data) -> None:
         """Set what `get_parameters` returns. Under ``thresholds=False`` those stay zero."""
         layout = self._layout
-        size = sum(view.size for view in layout.views(self._parameters))
-        layout.unflatten(as_finite("parameters", vector, (size,), self.dtype), self._parameters)
+        values = as_finite("parameters", vector, (layout.count,), self.dtype)
+        layout.unflatten(values, self._parameters)
         if not self._thresholds:
             for plan in layout.plans:
                 plan.thresholds(self._parameters)[...] = 0
@@ -308,7 +313,7 @@ def layer_gradients(
     True
     """
     gradient = network.gradient(inputs, targets, loss)[1].astype(np.float64)
-    sizes = [each.weights.size + each.thresholds.size + each.slopes.size for each in network.layers]
+    sizes = [plan.count for plan in network._layout.plans]
     return np.array([np.linalg.norm(part) for part in np.split(gradient, np.cumsum(sizes)[:-1])])
 
 

@@ -33,6 +33,9 @@ class Samples(NamedTuple):
     def rows(self) -> int:
         return len(self.inputs if self.order is None else self.order)
 
+    def row_numbers(self) -> Array:
+        return np.arange(len(self.inputs)) if self.order is None else self.order
+
     def check(self, network: ActivationNetwork, objective: Objective) -> None:
         """Raise a ValueError for the first value that cannot be learned from."""
         order, dtype = self.order, network.dtype

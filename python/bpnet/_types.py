@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+import os
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 Array: TypeAlias = "np.ndarray[Any, np.dtype[Any]]"
 # Lists, arrays, DataFrames and sparse matrices have no common base to name.
 Data: TypeAlias = Any
+File: TypeAlias = "str | os.PathLike[str] | IO[bytes]"
 Seed: TypeAlias = "int | np.random.SeedSequence | np.random.Generator | None"

@@ -49,7 +49,7 @@ cdef inline void multiply_and_step(
                 corner = at + row * stride + column
                 prefetch_step(step, panel.rows, panel.columns, corner, stride)
                 multiply_panel(&panel)
-                errors = Matrix(held, panel.rows, panel.columns, TILE_COLUMNS)
+                errors = Matrix(panel.c, panel.rows, panel.columns, TILE_COLUMNS)
                 take_step(step, &errors, corner, stride)
                 column += panel.columns
             row += strip

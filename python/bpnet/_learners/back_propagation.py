@@ -155,13 +155,13 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         assert targets is not None
         error = 0.0
         try:
-            for row in range(samples.rows) if samples.order is None else samples.order:
+            for row in samples.row_numbers():
                 if samples.weights is not None:
                     self._sample_weight = float(samples.weights[row])
                 span = slice(row, row + 1)
                 error += self.run(samples.inputs[span][0], targets[span][0])
         finally:
-            self._sample_weight = 1.0
+            vars(self).pop("_sample_weight", None)
         return self._unless_diverged(error)
 
     def _unless_diverged(self, error: float) -> float:

@@ -12,6 +12,7 @@ from bpnet._engine import Engine
 from bpnet._errors import diverged
 from bpnet._losses import Loss, Objective, require_gradient
 from bpnet._network import ActivationNetwork
+from bpnet._persistent import Persistent
 from bpnet._samples import Samples, as_sample, as_samples
 from bpnet._settings import Setting, count
 from bpnet._types import Array, Data
@@ -34,11 +35,28 @@ class Learner(Protocol):
         """Learn from every row, or from those in `order`, and return the summed loss."""
 
 
-class Teacher(ABC):
+def check_learner(learner: Learner) -> Learner:
+    if not (isinstance(learner, Learner) and isinstance(learner.network, ActivationNetwork)):
+        raise TypeError(f"expected a learner, with network, run and run_epoch, got {learner!r}")
+    return learner
+
+
+def objective_of(learner: Learner) -> Objective:
+    """Return what a learner minimises. A user's own may say so in an attribute ``loss``."""
+    if isinstance(learner, Teacher):
+        return learner._objective()
+    loss = getattr(learner, "loss", None)
+    return learner.network._objective(loss if isinstance(loss, Loss) else None)
+
+
+class Teacher(Persistent, ABC):
     """A built-in learner: it checks its data, and undoes any call that fails."""
 
+    __slots__ = ("_loss", "_memory", "_network", "_paired", "_paired_with", "_written")
+    # Whether an epoch is one update, from all its rows.
+    _full_batch: ClassVar[bool] = False
     # What the rule remembers between calls: arrays laid out like the parameters, which
-    # follow one another in `_memory`, and whole numbers, each in an attribute `_<name>`.
+    # follow one another in `_memory`, and whole numbers, named by their attributes.
     _arrays: ClassVar[tuple[str, ...]] = ()
     _counters: ClassVar[tuple[str, ...]] = ()
 
@@ -53,11 +71,16 @@ class Teacher(ABC):
 
     def __repr__(self) -> str:
         settings = (f"{name}={value!r}" for name, value in self._settings().items())
-        return f"{type(self).__name__}({', '.join([repr(self.network), *settings])})"
+        return f"{type(self).__name__}({', '.join([repr(self._subject), *settings])})"
 
     @property
     def network(self) -> ActivationNetwork:
         """The network that is being trained."""
+        return self._network
+
+    @property
+    def _subject(self) -> object:
+        """The constructor's first argument."""
         return self._network
 
     def run(self, input: Data, target: Data) -> float:
@@ -94,27 +117,23 @@ class Teacher(ABC):
 
     @abstractmethod
     def _learn(self, samples: Samples, objective: Objective) -> float:
-        """Return the summed loss, or NaN for bad data or a divergence.
-
-        The buffers in `_written` are restored on failure; other state must only change
-        on success.
-        """
+        """Return the summed loss, or NaN for bad data or a divergence."""
 
     def _attempt(self, samples: Samples, learn: Callable[[Samples, Objective], float]) -> float:
         network = self._network
         with network._lock:
             objective = self._objective()
-            saved = [buffer.copy() for buffer in self._written]
+            checkpoint = self._checkpoint()
             try:
                 error = learn(samples, objective)
                 if not math.isfinite(error):
                     samples.check(network, objective)
-                    self._restore(saved)
+                    self._roll_back(checkpoint)
                     error = self._learn_again(samples, objective)
                 if not math.isfinite(error):
                     raise diverged()
             except BaseException:
-                self._restore(saved)
+                self._roll_back(checkpoint)
                 raise
             if samples.names is not None:
                 network._input_names = samples.names
@@ -124,9 +143,16 @@ class Teacher(ABC):
         """Retry a failure on good data in a safer way, if the rule has one."""
         return math.nan
 
-    def _restore(self, saved: list[Array]) -> None:
-        for buffer, before in zip(self._written, saved, strict=True):
+    def _checkpoint(self) -> Any:
+        buffers = [buffer.copy() for buffer in self._written]
+        return buffers, [getattr(self, name) for name in self._counters]
+
+    def _roll_back(self, checkpoint: Any) -> None:
+        buffers, counters = checkpoint
+        for buffer, before in zip(self._written, buffers, strict=True):
             buffer[...] = before
+        for name, before in zip(self._counters, counters, strict=True):
+            setattr(self, name, before)
 
     def _check_network(self) -> None:
         """Refuse a network that this rule cannot train."""
@@ -161,15 +187,15 @@ class Teacher(ABC):
         """Return a copy of what the rule remembers: numbers, and arrays without padding."""
         flatten = self._network._layout.flatten
         arrays = {name: flatten(buffer) for name, buffer in self._remembered().items()}
-        return arrays | {name: getattr(self, f"_{name}") for name in self._counters}
+        return arrays | {name[1:]: getattr(self, name) for name in self._counters}
 
     def _set_state(self, state: dict[str, Any]) -> None:
         """Take on what `_get_state` returned, in place. It may come from a damaged file."""
-        layout, shape = self._network._layout, self._network.get_parameters().shape
+        layout, shape = self._network._layout, (self._network._layout.count,)
         for name, buffer in self._remembered().items():
             layout.unflatten(as_finite(name, state[name], shape, layout.dtype), buffer)
         for name in self._counters:
-            setattr(self, f"_{name}", count(name, state[name], 0))
+            setattr(self, name, count(name[1:], state[name[1:]], 0))
 
     def _reset(self) -> None:
         """Forget all that was learned, as a new learner with these settings would have."""
@@ -178,6 +204,8 @@ class Teacher(ABC):
 
 class TeacherWithLoss(Teacher):
     """A learner that can follow the gradient of any loss."""
+
+    __slots__ = ()
 
     @property
     def loss(self) -> Loss | None:

@@ -22,21 +22,22 @@ from bpnet._types import Seed
 class BatchTeacher(TeacherWithLoss):
     """Runs a whole epoch of batches in the kernels."""
 
-    _counters: ClassVar[tuple[str, ...]] = ("steps",)
-    _steps = 0
-    # The last epoch's mean losses and L2 penalties, as scikit-learn sums them.
-    _batch_sums = (0.0, 0.0)
+    __slots__ = ("_batch_sums", "_steps")
+    _counters: ClassVar[tuple[str, ...]] = ("_steps",)
+
+    def __init__(self, network: ActivationNetwork, loss: Loss | None) -> None:
+        super().__init__(network, loss)
+        self._steps = 0
 
     @abstractmethod
     def _rule(self) -> Rule:
         """Return the settings as the kernels take them."""
 
     def _learn(self, samples: Samples, objective: Objective) -> float:
-        error, steps, losses, penalties = self._network._engine.learn_batches(
+        # Under scikit-learn's conventions, the sums are its mean losses and its penalties.
+        error, self._steps, *self._batch_sums = self._network._engine.learn_batches(
             samples, objective, self._rule(), self._steps, self._memory, get_threads()
         )
-        if math.isfinite(error):
-            self._steps, self._batch_sums = steps, (losses, penalties)
         return error
 
     def _reset(self) -> None:
@@ -47,11 +48,12 @@ class BatchTeacher(TeacherWithLoss):
 class MiniBatchTeacher(BatchTeacher):
     """The settings that gradient descent and Adam share."""
 
+    __slots__ = ("_dropout_seed",)
     learning_rate = Setting(number, 0)
     batch_size = Setting(count)
     l2 = Setting(number, 0)
     dropout = Setting(number, 0, 1, "[)")
-    _counters = ("steps", "dropout_seed")
+    _counters = ("_steps", "_dropout_seed")
 
     def _configure(self, batch_size: int, l2: float, dropout: float, seed: Seed) -> None:
         self.batch_size = batch_size
@@ -230,6 +232,8 @@ class ResilientBackpropagationLearning(BatchTeacher):
     array([2., 1.])
     """
 
+    __slots__ = ("_first_step",)
+    _full_batch = True
     _arrays = ("previous_gradient", "step_sizes")
 
     def __init__(

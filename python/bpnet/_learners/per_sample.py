@@ -19,15 +19,16 @@ from bpnet._types import Array, Data
 class PerSampleTeacher(Teacher):
     """Runs AForge.NET's four steps in the kernels."""
 
+    __slots__ = ("_errors", "_momentum")
     learning_rate = Setting(number, 0, 1)
     _arrays = ("updates",)
     # Tests and benchmarks force each form of the kernels through this.
     _form = "auto"
-    _momentum = 0.0
 
     def __init__(self, network: ActivationNetwork, learning_rate: float, loss: Loss | None) -> None:
         super().__init__(network, loss)
         self.learning_rate = learning_rate
+        self._momentum = 0.0
         self._errors = network._layout.zeros(network._layout.trace_size)
         self._written.append(self._errors)
 
@@ -75,7 +76,7 @@ class PerSampleTeacher(Teacher):
         """Drop rows of weight zero, on which momentum would otherwise still move the weights."""
         if samples.weights is None or samples.weights.all():
             return samples
-        order = np.arange(len(samples.inputs)) if samples.order is None else samples.order
+        order = samples.row_numbers()
         kept = samples.weights.take(order, mode="clip") > 0
         samples._replace(order=order[~kept]).check(self._network, objective)
         return samples._replace(order=order[kept])

@@ -13,6 +13,7 @@ from bpnet._engine import Model, Rule
 from bpnet._losses import Objective
 from bpnet._rows import block_rows, prepare, spans
 from bpnet._samples import Samples
+from bpnet._scaling import Scaling
 from bpnet._types import Array
 from bpnet.reference._layer import Layer
 from bpnet.reference._losses import output_errors
@@ -26,6 +27,10 @@ _LEAST_BLOCK = 256
 
 class _Refused(Exception):
     """The data has a value that cannot be learned from."""
+
+
+def _in_range(targets: Array, objective: Objective) -> bool:
+    return bool(objective.low <= targets.min() and targets.max() <= objective.high)
 
 
 class Signal(NamedTuple):
@@ -121,7 +126,7 @@ class NumpyEngine:
                 raise _Refused
             return np.asarray(targets, self._dtype)
         targets = prepare(given, self._model.output_scaling, self._dtype)
-        if not (objective.low <= targets.min() and targets.max() <= objective.high):
+        if not _in_range(targets, objective):
             raise _Refused
         return targets
 
@@ -148,6 +153,18 @@ class NumpyEngine:
         for rows in spans(len(samples.inputs), self._block, order):
             yield self._read(samples, rows, objective)
 
+    def _plain_row(self, row: object, width: int, scaling: Scaling | None) -> Array | None:
+        if type(row) is not np.ndarray or row.shape != (width,) or row.dtype.kind not in "biuf":
+            return None
+        values = prepare(row, scaling, self._dtype)
+        return values if np.isfinite(values).all() else None
+
+    def _publish(self, signals: list[Signal]) -> None:
+        for plan, signal in zip(self._model.plans, signals, strict=True):
+            plan.traced_sums(self._model.trace)[...] = signal.z
+            plan.traced_outputs(self._model.trace)[...] = signal.y
+        self._model.traced[...] = True
+
     def _traced(self, x: Array) -> list[Signal]:
         signals, trace = [], self._model.trace
         for plan in self._model.plans:
@@ -163,17 +180,11 @@ class NumpyEngine:
 
     @_quiet
     def compute_row(self, x: object) -> Array | None:
-        shape = (self._model.plans[0].inputs,)
-        if type(x) is not np.ndarray or x.shape != shape or x.dtype.kind not in "biuf":
-            return None
-        row = self._inputs(x)
-        if not np.isfinite(row).all():
+        row = self._plain_row(x, self._model.plans[0].inputs, self._model.input_scaling)
+        if row is None:
             return None
         signals = self._forward(row)
-        for plan, signal in zip(self._model.plans, signals, strict=True):
-            plan.traced_sums(self._model.trace)[...] = signal.z
-            plan.traced_outputs(self._model.trace)[...] = signal.y
-        self._model.traced[...] = True
+        self._publish(signals)
         return self._outputs(signals[-1].y)
 
     @_quiet
@@ -202,8 +213,32 @@ class NumpyEngine:
     ) -> None:
         self._calculate_updates(self._traced(self._inputs(x)), rate, momentum, errors, updates)
 
-    def learn_row(self, *arguments: object) -> None:
-        """There is no shortcut here: a single sample is an epoch of one row."""
+    @_quiet
+    def learn_row(
+        self,
+        x: object,
+        target: object,
+        objective: Objective,
+        rate: float,
+        momentum: float,
+        errors: Array,
+        updates: Array,
+    ) -> float | None:
+        row = self._plain_row(x, self._model.plans[0].inputs, self._model.input_scaling)
+        wanted = self._plain_row(target, self._model.plans[-1].neurons, self._model.output_scaling)
+        if row is None or wanted is None or not _in_range(wanted, objective):
+            return None
+        signals, found = self._forward(row), np.zeros_like(errors)
+        error = self._calculate_error(signals, wanted, objective, 1.0, found)
+        # While these squares are finite with room to spare, so is any update.
+        size = abs(error) + found @ found + sum(signal.x @ signal.x for signal in signals)
+        if not size < np.sqrt(np.finfo(self._dtype).max):
+            return None
+        self._publish(signals)
+        errors[...] = found
+        self._calculate_updates(signals, rate, momentum, errors, updates)
+        self._update_network(updates)
+        return error
 
     @_quiet
     def learn_rows(

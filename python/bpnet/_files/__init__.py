@@ -1,0 +1,1 @@
+"""Saving, loading and pickling. All three go through the one versioned state in `state`."""

@@ -1,0 +1,96 @@
+"""The container: an uncompressed ZIP of ``model.json`` and the ``.npy`` arrays that it names."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import zipfile
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from bpnet._files.atomic import require_binary, writing
+from bpnet._types import Array, File
+
+HEADER = "model.json"
+MAX_HEADER_BYTES = 1 << 24
+_ARRAY_TYPES = ("<f8", "<f4", "<u8")
+# What the readers of ZIP, JSON and NumPy's format, and our constructors, raise for damage.
+DAMAGE = (
+    *(ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError),
+    *(RuntimeError, zipfile.BadZipFile),
+)
+
+
+def write(state: dict[str, Any], target: File) -> None:
+    arrays: dict[str, Array] = {}
+
+    def refer(value: object) -> dict[str, str]:
+        if not isinstance(value, np.ndarray):
+            raise ValueError(
+                f"cannot save {value!r}: a model file holds no code, so only bpnet's own "
+                "activations and learners fit in one. Use pickle"
+            )
+        name = f"{len(arrays)}.npy"
+        arrays[name] = value.astype(value.dtype.newbyteorder("<"), order="C", copy=False)
+        return {"array": name}
+
+    header = json.dumps(state, default=refer, allow_nan=False, indent=1).encode()
+    _check_header_size(len(header))
+    with writing(target) as file, zipfile.ZipFile(file, "w") as archive:
+        # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
+        archive.writestr(zipfile.ZipInfo(HEADER), header)
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                npy.write_array(member, array, (1, 0), allow_pickle=False)
+
+
+def read(source: File) -> Any:
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            return read(file)
+    require_binary(source)
+    if not hasattr(source, "read"):
+        raise TypeError(f"expected a path or an open binary file, got {source!r:.80}")
+    try:
+        return _read(source if source.seekable() else io.BytesIO(source.read()))
+    except (*DAMAGE, OSError) as error:
+        raise ValueError(f"not a bpnet model file, or a damaged one: {error}") from error
+
+
+def _check_header_size(size: int) -> None:
+    if size > MAX_HEADER_BYTES:
+        raise ValueError(f"{HEADER} has {size:,} bytes, and the limit is {MAX_HEADER_BYTES:,}")
+
+
+def _read(file: IO[bytes]) -> Any:
+    file_size = file.seek(0, os.SEEK_END)
+    with zipfile.ZipFile(file) as archive:
+        members = {member.filename: member for member in archive.infolist()}
+        if HEADER not in members:
+            raise ValueError(f"it has no {HEADER}")
+        # With nothing compressed and nothing read twice, memory is bounded by the file's size.
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members.values()):
+            raise ValueError("it has compressed members")
+        if sum(member.file_size for member in members.values()) > file_size:
+            raise ValueError("it declares more data than it holds")
+        _check_header_size(members[HEADER].file_size)
+
+        def resolve(value: dict[str, Any]) -> Any:
+            if list(value) != ["array"]:
+                return value
+            return _parse_array(archive.read(members.pop(value["array"])))
+
+        return json.loads(archive.read(HEADER), object_hook=resolve)
+
+
+def _parse_array(data: bytes) -> Array:
+    # NumPy's own reader would allocate whatever shape the header declares.
+    stream = io.BytesIO(data)
+    npy.read_magic(stream)
+    shape, fortran_order, dtype = npy.read_array_header_1_0(stream)
+    if dtype.str not in _ARRAY_TYPES or fortran_order:
+        raise ValueError(f"it has an array of type {dtype}, or in Fortran order")
+    return np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape)

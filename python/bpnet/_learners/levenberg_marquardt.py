@@ -1,0 +1,253 @@
+"""Levenberg-Marquardt. The kernels give the Jacobian, and NumPy does the linear algebra."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bpnet._config import get_threads
+from bpnet._learners.base import Teacher
+from bpnet._losses import Objective, SquaredLoss
+from bpnet._network import ActivationNetwork
+from bpnet._rows import spans
+from bpnet._samples import Samples
+from bpnet._settings import Setting, flag, number
+from bpnet._types import Array
+
+# JᵀJ then takes 2 GiB, and a solve needs a second copy.
+MAX_PARAMETERS = 1 << 14
+# Rows of the Jacobian at a time: enough that adding up their products costs little.
+_CHUNK_ROWS = 2048
+# Rows of the Cholesky factor that are substituted at a time; NumPy has no triangular solve.
+_SOLVE_ROWS = 48
+_FIRST_DAMPING = 1e-3
+_LEAST_DAMPING = 1e-20
+_FIRST_REGULARIZATION = 1e-2
+# Each failure raises the damping twice as steeply, so this many span the range of float64.
+_MOST_TRIES = 40
+
+
+def _solve(matrix: Array, shift: float, vector: Array) -> Array:
+    """Solve (matrix + shift I) x = vector; LinAlgError if that is not positive definite."""
+    diagonal = matrix.diagonal().copy()
+    np.fill_diagonal(matrix, diagonal + shift)
+    try:
+        lower = np.linalg.cholesky(matrix.T)  # symmetric, and this order spares a transpose
+    finally:
+        np.fill_diagonal(matrix, diagonal)
+    x = vector.copy()
+    blocks = [slice(start, start + _SOLVE_ROWS) for start in range(0, len(x), _SOLVE_ROWS)]
+    for b in blocks:
+        x[b] = np.linalg.solve(lower[b, b], x[b] - lower[b, : b.start] @ x[: b.start])
+    for b in reversed(blocks):
+        x[b] = np.linalg.solve(lower[b, b].T, x[b] - x[b.stop :] @ lower[b.stop :, b])
+    return x
+
+
+class _Linearization:
+    """The network's outputs as a linear function of its parameters, around where they are."""
+
+    def __init__(self, parameters: int) -> None:
+        self.descent = np.zeros(parameters)  # Jᵀe
+        self.gram: Array  # JᵀJ; or JJᵀ, if that is smaller and so J is kept
+        self._kept: tuple[Array, Array] | None = None
+
+    def keep(self, jacobian: Array, residuals: Array) -> None:
+        self._kept = jacobian, residuals
+        self.gram = jacobian @ jacobian.T
+        self.descent += residuals @ jacobian
+
+    def add(self, jacobian: Array, residuals: Array, is_first: bool) -> None:
+        if is_first:
+            self.gram = jacobian.T @ jacobian
+        else:
+            self.gram += jacobian.T @ jacobian
+        self.descent += residuals @ jacobian
+
+    def step(self, shift: float, pull: Array) -> Array:
+        """Solve (JᵀJ + shift I) step = Jᵀe − pull."""
+        if self._kept is None:
+            return _solve(self.gram, shift, self.descent - pull)
+        jacobian, residuals = self._kept
+        offset = pull / shift
+        return np.asarray(
+            _solve(self.gram, shift, residuals + jacobian @ offset) @ jacobian - offset
+        )
+
+
+class LevenbergMarquardtLearning(Teacher):
+    """Damped Gauss-Newton steps on the squared error of the whole data set.
+
+    An epoch solves ``(JᵀJ + damping I) Δw = Jᵀe``, raising the damping until the step lowers
+    the error; if none does, the weights stay. Up to a few thousand parameters it needs far
+    fewer epochs than any first-order rule. Memory is square in the parameters, which may be
+    at most 16,384, and does not grow with the samples.
+
+    Parameters
+    ----------
+    network : ActivationNetwork
+    bayesian : bool, default False
+        Add ``regularization |w|² / 2`` to the error, and estimate that factor from the data
+        in each epoch by MacKay's evidence rule, as MATLAB's ``trainbr`` does.
+
+    Attributes
+    ----------
+    damping : float
+        What the next epoch tries first. It follows Nielsen's gain-ratio rule.
+    regularization, effective_parameters : float
+        Under `bayesian`: the penalty's factor, and how many parameters the data determine.
+
+    Examples
+    --------
+    >>> x = np.linspace(-1, 1, 50)[:, None]
+    >>> network = bpnet.ActivationNetwork(
+    ...     bpnet.TanhFunction(), 1, 4, 1, output_function=bpnet.IdentityFunction(), seed=0
+    ... )
+    >>> teacher = LevenbergMarquardtLearning(network)
+    >>> min(teacher.run_epoch(x, x**2) for _ in range(100)) < 1e-5
+    True
+    """
+
+    __slots__ = ("_damping", "_effective", "_regularization")
+    bayesian = Setting(flag)
+    _full_batch = True
+
+    def __init__(self, network: ActivationNetwork, *, bayesian: bool = False) -> None:
+        super().__init__(network, SquaredLoss())
+        self.bayesian = bayesian
+        self._reset()
+
+    @property
+    def damping(self) -> float:
+        return self._damping
+
+    @damping.setter
+    def damping(self, value: float) -> None:
+        self._damping = number("damping", value, 0, math.inf, "()")
+
+    @property
+    def regularization(self) -> float:
+        return self._regularization if self.bayesian else 0.0
+
+    @property
+    def effective_parameters(self) -> float:
+        return self._effective if self.bayesian else float(self._network._layout.count)
+
+    def _check_network(self) -> None:
+        super()._check_network()
+        if (size := self._network._layout.count) > MAX_PARAMETERS:
+            raise ValueError(
+                f"Levenberg-Marquardt on {size:,} parameters needs a matrix of "
+                f"{8 * size**2 / 1e9:.0f} GB, and takes at most {MAX_PARAMETERS:,}: "
+                "use AdamLearning or ResilientBackpropagationLearning"
+            )
+
+    def _linearize(self, samples: Samples, objective: Objective) -> _Linearization | None:
+        network = self._network
+        outputs, size = network.outputs_count, network._layout.count
+        keeps = samples.rows * outputs < size
+        step = samples.rows if keeps else min(samples.rows, max(1, _CHUNK_ROWS // outputs))
+        jacobian, residuals = np.empty((step * outputs, size)), np.empty(step * outputs)
+        line = _Linearization(size)
+        for index, rows in enumerate(spans(samples.rows, step, samples.row_numbers())):
+            chunk = samples._replace(order=np.asarray(rows))
+            filled = jacobian[: chunk.rows * outputs], residuals[: chunk.rows * outputs]
+            if not network._engine.linearize(chunk, objective, *filled):
+                return None
+            if keeps:
+                line.keep(*filled)
+            else:
+                line.add(*filled, is_first=index == 0)
+        return line if math.isfinite(line.gram.trace() + line.descent.sum()) else None
+
+    def _learn(self, samples: Samples, objective: Objective) -> float:
+        network = self._network
+        error = network._engine.gradient(samples, objective, None, get_threads())
+        with np.errstate(all="ignore"):
+            line = self._linearize(samples, objective) if math.isfinite(error) else None
+            if line is None:
+                return math.nan
+            if not line.gram.any():  # no row has weight, or no parameter matters
+                return error
+            start = network.get_parameters().astype(np.float64)
+            if self.bayesian:
+                self._weigh_evidence(line, samples, error, start)
+            self._take_step(line, samples, objective, error, start)
+        return error
+
+    def _weigh_evidence(
+        self, line: _Linearization, samples: Samples, error: float, weights: Array
+    ) -> None:
+        """Set the regularization to the noise's variance over the weights'."""
+        curvatures = np.maximum(np.linalg.eigvalsh(line.gram), 0)
+        effective = float(np.sum(curvatures / (curvatures + self._regularization)))
+        rows = samples.rows
+        if samples.weights is not None:
+            rows = np.count_nonzero(samples.weights[samples.row_numbers()])
+        noise = 2 * error / max(rows * self._network.outputs_count - effective, 1)
+        estimate = float(noise * effective / (weights @ weights))
+        self._effective = effective
+        if 0 < estimate < math.inf:
+            self._regularization = estimate
+
+    def _penalty(self) -> tuple[float, Array | float]:
+        """Return the L2 factor, and 1 for the parameters that it applies to."""
+        return self.regularization, 1.0
+
+    def _take_step(
+        self,
+        line: _Linearization,
+        samples: Samples,
+        objective: Objective,
+        error: float,
+        start: Array,
+    ) -> None:
+        network, (factor, penalized) = self._network, self._penalty()
+        pull = factor * penalized * start
+        before = error + float(pull @ start) / 2
+        damping, growth = self._damping, 2.0
+        for _ in range(_MOST_TRIES):
+            try:
+                step = line.step(damping + factor, pull)
+            except np.linalg.LinAlgError:
+                step = None
+            if step is not None and np.isfinite(step).all():
+                promised = float(step @ (damping * step + line.descent - pull)) / 2
+                if 0 <= promised <= np.finfo(network.dtype).eps * before:
+                    break  # too little to measure, and more damping would promise less
+                moved = start + step
+                network._layout.unflatten(moved, network._parameters)
+                after = network._engine.gradient(samples, objective, None, get_threads())
+                after += float(factor * penalized * moved @ moved) / 2
+                if after < before:
+                    gain = min(1.0, (before - after) / abs(promised))
+                    easing = max(1 / 3, 1 - (2 * gain - 1) ** 3)
+                    self._damping = max(damping * easing, _LEAST_DAMPING)
+                    return
+            damping, growth = damping * growth, 2 * growth
+        network._layout.unflatten(start, network._parameters)
+
+    def _get_state(self) -> dict[str, Any]:
+        return {
+            "damping": self._damping,
+            "regularization": self._regularization,
+            "effective_parameters": self._effective,
+        }
+
+    def _set_state(self, state: dict[str, Any]) -> None:
+        self.damping = state["damping"]
+        self._regularization = number("regularization", state["regularization"], 0, math.inf, "()")
+        self._effective = number("effective_parameters", state["effective_parameters"], 0)
+
+    def _checkpoint(self) -> Any:
+        return super()._checkpoint(), self._get_state()
+
+    def _roll_back(self, checkpoint: Any) -> None:
+        super()._roll_back(checkpoint[0])
+        self._set_state(checkpoint[1])
+
+    def _reset(self) -> None:
+        self._damping, self._regularization = _FIRST_DAMPING, _FIRST_REGULARIZATION
+        self._effective = float(self._network._layout.count)

@@ -1,0 +1,58 @@
+"""The record of a training run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from bpnet._learners.base import Learner
+
+StopReason = Literal["epochs", "target_error", "patience", "callback"]
+
+
+class History:
+    """What `train` returns, and passes to its callback.
+
+    Attributes
+    ----------
+    errors, validation_errors : list of float
+        The mean loss of a sample in each epoch. The second is empty without validation.
+    best_epoch : int
+        The index of the lowest validation error, or else of the lowest error.
+    stop_reason : {"epochs", "target_error", "patience", "callback"}
+        None while training goes on.
+    learner : Learner
+        The one that is being trained, which during restarts is a copy of yours.
+    """
+
+    def __init__(self, learner: Learner) -> None:
+        self.errors: list[float] = []
+        self.validation_errors: list[float] = []
+        self.best_epoch = 0
+        self.stop_reason: StopReason | None = None
+        self.learner = learner
+
+    def __repr__(self) -> str:
+        facts = [f"{len(self.errors)} epochs"]
+        if self.errors:
+            facts.append(f"error {self.errors[-1]:.4g}")
+        if self.validation_errors:
+            best = self.validation_errors[self.best_epoch]
+            facts.append(f"best validation error {best:.4g} at index {self.best_epoch}")
+        return f"<History: {', '.join(facts)}, stopped by {self.stop_reason}>"
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the errors on matplotlib axes, new ones by default, and return the axes."""
+        if ax is None:
+            from matplotlib import pyplot
+
+            _, ax = pyplot.subplots()
+        ax.plot(self.errors, label="training")
+        if self.validation_errors:
+            ax.plot(self.validation_errors, label="validation")
+            ax.axvline(self.best_epoch, color="gray", linestyle=":", label="best epoch")
+        if min(self.errors + self.validation_errors, default=0) > 0:
+            ax.set_yscale("log")
+        ax.set(xlabel="epoch", ylabel="mean error")
+        ax.legend()
+        return ax

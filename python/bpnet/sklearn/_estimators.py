@@ -1,0 +1,223 @@
+"""The two estimators: how each one's targets map to a network's outputs, and back."""
+
+from __future__ import annotations
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.preprocessing import LabelBinarizer
+from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import type_of_target, unique_labels
+
+from bpnet._types import Array, Data
+from bpnet.sklearn._base import BaseMLP, is_stochastic
+
+
+@dataclass(repr=False, eq=False)
+class MLPClassifier(ClassifierMixin, BaseMLP):
+    """A multi-layer perceptron classifier: ``sklearn.neural_network.MLPClassifier``, sooner.
+
+    It takes every parameter of scikit-learn's, and has every method and fitted attribute.
+    With the same `random_state`, a first fit by "adam" or "sgd" gives the same model to
+    rounding. Only the additions are listed here.
+
+    Parameters
+    ----------
+    class_weight : dict or "balanced", optional
+        Multiplies each row's weight by its class's. Early stopping then watches the
+        weighted validation loss in place of the accuracy.
+    dropout : float in [0, 1), default 0
+        The share of hidden outputs that "adam" and "sgd" zero in training.
+
+    Attributes
+    ----------
+    network_ : bpnet.ActivationNetwork
+    validation_loss_curve_ : list of float, or None without early stopping
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> MLPClassifier(max_iter=1000, random_state=0).fit(X, y).predict(X[[0, 50, 100]])
+    array([0, 1, 2])
+    """
+
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+    _: KW_ONLY
+    class_weight: Any = None
+
+    loss: ClassVar[str] = "log_loss"
+    _choices: ClassVar = {"solver": ("lbfgs", "sgd", "adam")}
+    _multilabel: ClassVar[bool] = False
+    _sparse_labels: ClassVar[bool] = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @available_if(is_stochastic)  # type: ignore[untyped-decorator]
+    def partial_fit(
+        self, X: Data, y: Data, sample_weight: Data = None, classes: Data = None
+    ) -> Self:
+        """Run one epoch on these rows. The first call needs all the `classes` there will be."""
+        return self._fit(X, y, sample_weight, incremental=True, classes=classes)
+
+    def predict(self, X: Data) -> Any:
+        """Return each row's class; or, for several labels, a matrix of 0 and 1."""
+        outputs = self._outputs(X)
+        if self._multilabel:
+            chosen = (outputs > 0.5).astype(int)
+            return scipy.sparse.csr_matrix(chosen) if self._sparse_labels else chosen
+        # With a single class, even an output above a half must name that class.
+        return self.classes_.take(_decide(outputs), mode="clip")
+
+    def predict_proba(self, X: Data) -> Array:
+        """Return the probability of each class, or of each label."""
+        outputs = self._outputs(X)
+        return np.concatenate([1 - outputs, outputs], axis=1) if outputs.shape[1] == 1 else outputs
+
+    def predict_log_proba(self, X: Data) -> Array:
+        """Return the logarithm of `predict_proba`."""
+        return np.asarray(np.log(self.predict_proba(X)))
+
+    def _learn_classes(self, labels: Data) -> None:
+        found = LabelBinarizer().fit(labels)
+        self.classes_: Array = found.classes_
+        vars(self).update(
+            _multilabel=found.y_type_.startswith("multilabel"), _sparse_labels=found.sparse_input_
+        )
+
+    def _declare(self, classes: Data, y: Data, incremental: bool) -> None:
+        known = "classes_" in vars(self)
+        if not incremental:
+            if not (known and self.warm_start):
+                vars(self).pop("classes_", None)
+        elif classes is None:
+            if not known:
+                raise ValueError("classes must be passed on the first call to partial_fit.")
+        elif not known:
+            self._learn_classes(y if type_of_target(y).startswith("multilabel") else classes)
+        elif not np.array_equal(self.classes_, np.unique(classes)):
+            raise ValueError(
+                f"`classes={classes!r}` is not the same as on last call to partial_fit, "
+                f"was: {self.classes_!r}"
+            )
+
+    def _encode(self, y: Data, first: bool, incremental: bool) -> Data:
+        if "classes_" not in vars(self):
+            self._learn_classes(y)
+        elif not incremental and set(found := unique_labels(y)) != set(self.classes_):
+            raise ValueError(
+                "warm_start can only be used where `y` has the same classes as in the previous "
+                f"call to fit. Previously got {self.classes_}, `y` has {found}"
+            )
+        classes = self.classes_
+        if first:
+            exclusive = len(classes) > 2 and not self._multilabel
+            self.n_outputs_ = len(classes) if exclusive or self._multilabel else 1
+            self.out_activation_ = "softmax" if exclusive else "logistic"
+        if self._multilabel:
+            return y != 0
+        numbers = np.searchsorted(classes, y) if y.ndim == 1 else None
+        if numbers is None or not np.array_equal(classes.take(numbers, mode="clip"), y):
+            raise ValueError(
+                "`y` has classes not in `self.classes_`. "
+                f"`self.classes_` has {classes}. 'y' has {unique_labels(y)}."
+            )
+        return numbers if self.n_outputs_ > 1 else numbers == 1
+
+    def _row_weights(self, y: Data, weights: Array | None, incremental: bool) -> Array | None:
+        if self.class_weight is None:
+            return weights
+        if incremental and self.class_weight == "balanced":
+            raise ValueError(
+                "class_weight 'balanced' is not supported for partial_fit, which sees only some "
+                "of the rows. Pass a dict from sklearn.utils.compute_class_weight"
+            )
+        if self._multilabel:
+            factors = compute_sample_weight(self.class_weight, y)
+        else:
+            by_class = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+            )
+            factors = by_class[np.searchsorted(self.classes_, y)]
+        return np.asarray(factors if weights is None else factors * weights)
+
+    def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
+        """The accuracy."""
+        if targets.ndim == 1:
+            return float(np.average(_decide(outputs) == targets, weights=weights))
+        return float(np.average(((outputs > 0.5) == targets).all(axis=1), weights=weights))
+
+
+def _decide(outputs: Array) -> Array:
+    return np.asarray(outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(axis=1))
+
+
+@dataclass(repr=False, eq=False)
+class MLPRegressor(RegressorMixin, BaseMLP):
+    """A multi-layer perceptron regressor: ``sklearn.neural_network.MLPRegressor``, sooner.
+
+    It takes every parameter of scikit-learn's, and has every method and fitted attribute.
+    With the same `random_state`, a first fit by "adam" or "sgd" gives the same model to
+    rounding. Only the additions are listed here.
+
+    Parameters
+    ----------
+    solver : {"adam", "sgd", "lbfgs", "lm"}, default "adam"
+        "lm" is Levenberg-Marquardt, for squared error and up to a few thousand weights.
+    dropout : float in [0, 1), default 0
+        The share of hidden outputs that "adam" and "sgd" zero in training.
+
+    Attributes
+    ----------
+    network_ : bpnet.ActivationNetwork
+    validation_loss_curve_ : list of float, or None without early stopping
+
+    Examples
+    --------
+    >>> X = np.linspace(-1, 1, 50)[:, None]
+    >>> model = MLPRegressor(hidden_layer_sizes=5, activation="tanh", solver="lm", random_state=0)
+    >>> model.fit(X, X[:, 0] ** 2).predict([[0.5]]).round(2)
+    array([0.25])
+    """
+
+    loss: str = "squared_error"
+    hidden_layer_sizes: Any = (100,)
+    activation: str = "relu"
+
+    _choices: ClassVar = {
+        "solver": ("lbfgs", "sgd", "adam", "lm"),
+        "loss": ("squared_error", "poisson"),
+    }
+
+    @available_if(is_stochastic)  # type: ignore[untyped-decorator]
+    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Run one epoch on these rows."""
+        return self._fit(X, y, sample_weight, incremental=True)
+
+    def predict(self, X: Data) -> Array:
+        """Return a value for each row; or, for several targets, a matrix."""
+        outputs = self._outputs(X)
+        return outputs.ravel() if outputs.shape[1] == 1 else outputs
+
+    def _encode(self, y: Data, first: bool, incremental: bool) -> Data:
+        if first:
+            self.n_outputs_ = 1 if y.ndim == 1 else y.shape[1]
+        self.out_activation_ = "exp" if self.loss == "poisson" else "identity"
+        return y
+
+    def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
+        """R², averaged over the targets. ``r2_score`` itself would cost more than an epoch."""
+        targets = targets.astype(np.float64)
+        centred = targets - np.average(targets, axis=0, weights=weights)
+        with np.errstate(all="ignore"):
+            missed = np.average((targets - outputs) ** 2, axis=0, weights=weights)
+            spread = np.average(centred**2, axis=0, weights=weights)
+            return float(np.where(spread > 0, 1 - missed / spread, missed == 0).mean())
