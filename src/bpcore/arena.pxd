@@ -1,34 +1,57 @@
-# Scratch memory that belongs to one call. Each piece is an allocation of its own, so that
-# AddressSanitizer sees where it ends.
+# Scratch memory for one call. Each piece is an allocation of its own, so that AddressSanitizer
+# sees where it ends.
+#
+# Fresh pages cost as much as a short epoch does, so an engine keeps the arena of its last call.
+# The next call usually asks for the same pieces in the same order, and gets them again.
 
 from libc.stdlib cimport calloc, free
+from libc.string cimport memset
 
 from bpcore.vector cimport LANES, intp, real
 
 
+cdef struct Piece:
+    Piece* next
+    size_t size
+
+
 cdef struct Arena:
-    void* newest  # each piece starts with a pointer to the one before
+    Piece* first
+    Piece* last_taken  # NULL before the first
+
+
+cdef inline void free_from(Piece** link) noexcept nogil:
+    cdef Piece* piece
+    while link[0] != NULL:
+        piece = link[0]
+        link[0] = piece.next
+        free(piece)
+
+
+cdef inline void* take_piece(Arena* arena, size_t size) except NULL nogil:
+    cdef Piece** link = &arena.first if arena.last_taken == NULL else &arena.last_taken.next
+    if link[0] == NULL or link[0].size != size:
+        free_from(link)
+        link[0] = <Piece*>calloc(sizeof(Piece) + 64 + size, 1)
+        if link[0] == NULL:
+            with gil:
+                raise MemoryError(f"could not allocate {size} bytes of scratch memory")
+        link[0].size = size
+    arena.last_taken = link[0]
+    cdef char* start = <char*>(link[0] + 1)
+    return start + 64 - <size_t>start % 64
 
 
 cdef inline void* take_bytes(Arena* arena, size_t size) except NULL nogil:
-    """Return zeroed memory that starts on a cache line."""
-    cdef char* piece = <char*>calloc(size + 64, 1)
-    if piece == NULL:
-        with gil:
-            raise MemoryError(f"could not allocate {size} bytes of scratch memory")
-    (<void**>piece)[0] = arena.newest
-    arena.newest = piece
-    return piece + 64 - <size_t>piece % 64
+    """Return zeroed memory."""
+    return memset(take_piece(arena, size), 0, size)
 
 
 cdef inline real* take(Arena* arena, intp count) except NULL nogil:
-    """Return `count` zeros, and room for a vector to run past them."""
-    return <real*>take_bytes(arena, (count + LANES) * sizeof(real))
+    """Return room for `count` reals from a cache line on, and for a vector to run past them."""
+    return <real*>take_piece(arena, (count + LANES) * sizeof(real))
 
 
 cdef inline void release(Arena* arena) noexcept nogil:
-    cdef void* piece
-    while arena.newest != NULL:
-        piece = arena.newest
-        arena.newest = (<void**>piece)[0]
-        free(piece)
+    free_from(&arena.first)
+    arena.last_taken = NULL

@@ -21,16 +21,17 @@ from bpcore.passes cimport (
 from bpcore.rows cimport Matrix, dot_rows
 from bpcore.source cimport Samples, gather_targets, gather_weights, pick
 from bpcore.system cimport counter_store
-from bpcore.vector cimport LANES, LINE, first_lane, intp, padded, real, row_sum
+from bpcore.vector cimport L2_VALUES, LANES, LINE, first_lane, intp, padded, real, row_sum
 
 cdef enum:
     # A chunk's signals stay in the L2 cache, and each weight that is fetched does enough work.
     MOST_CHUNK_ROWS = 256
+    SHORT_CHUNK_ROWS = 64
     # In a huge network chunks are shorter, to this many multiply-adds, so that Ctrl-C is heard.
     MOST_CHUNK_WORK = 1 << 29
     LEAST_CHUNK_ROWS = 32
     # Rows × cache lines of weights that pay for a thread: in a chunk, and in a call.
-    CHUNK_WORK_FOR_A_THREAD = 1 << 16
+    CHUNK_WORK_FOR_A_THREAD = 20000
     CALL_WORK_FOR_A_THREAD = 1 << 19
 
 
@@ -59,6 +60,9 @@ cdef struct Totals:
 cdef inline intp chunk_rows(const Network* network, intp batch) noexcept nogil:
     """The size of equal chunks that make up a batch."""
     cdef intp most = min(max(MOST_CHUNK_WORK // network.size, LEAST_CHUNK_ROWS), MOST_CHUNK_ROWS)
+    cdef intp fitting = max(L2_VALUES // 2 // network.trace_size, SHORT_CHUNK_ROWS)
+    if network.size < L2_VALUES // 4:  # the weights are at hand, so make room for the signals
+        most = min(most, fitting // SHORT_CHUNK_ROWS * SHORT_CHUNK_ROWS)
     cdef intp chunks = (batch + most - 1) // most
     return (batch + chunks - 1) // chunks
 

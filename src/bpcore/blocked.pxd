@@ -13,8 +13,9 @@
 from libc.string cimport memmove
 
 from bpcore.arena cimport Arena, take
+from bpcore.dots cimport B_ROWS, Dots, dot_products
 from bpcore.network cimport Layer, Network
-from bpcore.products cimport Product, dot_products, multiply
+from bpcore.products cimport Product, multiply
 from bpcore.rows cimport Matrix, combine_rows, dot_rows
 from bpcore.steps cimport Pace, pass_back, weighted_sums, weights_in
 from bpcore.vector cimport (
@@ -90,6 +91,8 @@ cdef inline void correct(
     """result += Σ growth(age) × dot × row, over the history."""
     cdef const real* growth = h.growth + h.capacity - rows.rows
     cdef intp i
+    if rows.rows == 0:
+        return
     for i from 0 <= i < rows.rows by LANES:
         store(h.factors + i, load(dots + i) * load(growth + i))
     combine_rows(rows, h.factors, result, result)
@@ -154,14 +157,12 @@ cdef inline outlined look_ahead(History* h, const Matrix* block) noexcept nogil:
         h.ahead_sums, h.steps.stride,
     )
     multiply(&sums)
-    cdef intp first, skipped
-    for first from 0 <= first < held + block.rows - 1 by LANES:
-        earlier.values = h.inputs.values + first * earlier.stride
-        earlier.rows = min(<intp>LANES, held + block.rows - 1 - first)
-        skipped = max(0, first + 1 - held)
-        coming.values = h.inputs.values + (held + skipped) * coming.stride
-        coming.rows = block.rows - skipped
-        dot_products(&earlier, &coming, h.ahead_dots + skipped * h.capacity + first, h.capacity, 1)
+    for row from 0 <= row < block.rows by B_ROWS:
+        coming.rows = min(<intp>B_ROWS, block.rows - row)
+        earlier.rows = held + row + coming.rows - 1
+        if earlier.rows > 0:
+            dot_products(Dots(earlier, coming, NULL, h.ahead_dots + row * h.capacity, 1, h.capacity))
+        coming.values += B_ROWS * coming.stride
     h.ahead, h.next_ahead = block.rows, 0
 
 

@@ -48,9 +48,11 @@ cdef class Scope:
     """The extent of a long call: its helper threads, scratch and floating-point mode."""
 
     cdef Call call
+    cdef Engine engine
     cdef list helpers
 
-    def __cinit__(self, intp threads, bint flush_to_zero):
+    def __cinit__(self, Engine engine not None, intp threads, bint flush_to_zero):
+        self.engine = engine
         self.call.threads = threads
         self.call.callers_mode = float_mode()
         self.call.mode = self.call.callers_mode | (FLUSH_TO_ZERO if flush_to_zero else 0)
@@ -64,6 +66,8 @@ cdef class Scope:
             help_until_ended(&self.call)
 
     cdef Call* open(self) except NULL:
+        # The GIL is held, so only one of several callers gets the engine's scratch.
+        self.call.arena.first, self.engine.scratch.first = self.engine.scratch.first, NULL
         # No pool is kept: one would not survive a fork, and two callers would have to share it.
         for _ in range(self.call.threads - 1):
             helper = Thread(target=self.help, name="bpcore helper", daemon=True)
@@ -77,6 +81,9 @@ cdef class Scope:
         counter_store(&self.call.ended, 1)
         for helper in self.helpers:
             helper.join()
+        self.call.arena.first, self.engine.scratch.first = (
+            self.engine.scratch.first, self.call.arena.first
+        )
         return 0
 
 
@@ -100,6 +107,7 @@ cdef class Engine:
     cdef real* trace
     cdef char* traced
     cdef Arena arena
+    cdef Arena scratch  # of the last long call
     cdef list owned  # keeps alive what the pointers point into
 
     def __cinit__(self, model, kernels):
@@ -126,13 +134,14 @@ cdef class Engine:
 
     def __dealloc__(self):
         release(&self.arena)
+        release(&self.scratch)
 
     # One sample.
 
     cdef int open_row(self, Row* row, vec* stack, size_t stack_bytes) except -1:
         cdef intp trace_size = self.network.trace_size
         cdef size_t size = padded(self.inputs) + 2 * padded(self.outputs) + 2 * trace_size
-        row.arena.newest = NULL
+        row.arena = Arena(NULL, NULL)
         row.trace = <real*>stack if size * sizeof(real) <= stack_bytes else take(&row.arena, size)
         row.errors = row.trace + trace_size
         row.x = row.errors + trace_size
@@ -287,7 +296,9 @@ cdef class Engine:
         cdef bint finite
         if source.rows == 0:
             return True
-        cdef Scope scope = Scope(inference_threads(&self.network, source.rows, threads), False)
+        cdef Scope scope = Scope(
+            self, inference_threads(&self.network, source.rows, threads), False
+        )
         try:
             scope.open()
             with nogil:
@@ -305,7 +316,7 @@ cdef class Engine:
         cdef real* written = reals_of(updates, self.network.size)
         cdef Pace pace = as_pace(rate, momentum)
         cdef Form forced = FORMS[form]
-        cdef Scope scope = Scope(1, True)
+        cdef Scope scope = Scope(self, 1, True)
         cdef double loss
         try:
             scope.open()
@@ -326,7 +337,7 @@ cdef class Engine:
         cdef real* remembered = reals_of(memory, max(1, arrays) * self.network.size)
         cdef Totals totals = Totals(0, earlier, 0, 0)
         cdef Scope scope = Scope(
-            batch_threads(&self.network, settings.batch_size, rows.count, threads), True
+            self, batch_threads(&self.network, settings.batch_size, rows.count, threads), True
         )
         try:
             scope.open()
@@ -345,7 +356,7 @@ cdef class Engine:
         cdef intp i, size = 0 if gradient is None else self.network.size
         cdef real* summed = NULL if gradient is None else reals_of(gradient, size)
         cdef Scope scope = Scope(
-            batch_threads(&self.network, rows.count, rows.count, threads), False
+            self, batch_threads(&self.network, rows.count, rows.count, threads), False
         )
         cdef double loss
         try:
@@ -361,10 +372,15 @@ cdef class Engine:
     def input_jacobians(self, inputs, jacobians):
         cdef Source source = as_source(inputs, self.inputs, self.input_scaling)
         cdef real* written = reals_of(jacobians, source.rows * self.outputs * self.inputs)
-        cdef Scope scope = Scope(1, False)
-        if source.rows > 0:
+        cdef Scope scope = Scope(self, 1, False)
+        if source.rows == 0:
+            return
+        try:
+            scope.open()
             with nogil:
                 inference.input_jacobians(&scope.call, &self.network, &source, written)
+        finally:
+            scope.close()
 
     def linearize(self, samples, objective, jacobian, residuals):
         cdef Samples rows = self.read_samples(samples)
@@ -373,8 +389,14 @@ cdef class Engine:
         cdef intp parameters = public_size(&self.network)
         cdef double* matrix = <double*>data_of(jacobian, cnp.NPY_FLOAT64, count * parameters)
         cdef double* vector = <double*>data_of(residuals, cnp.NPY_FLOAT64, count)
-        cdef Scope scope = Scope(1, False)
+        cdef Scope scope = Scope(self, 1, False)
         cdef bint good
-        with nogil:
-            good = inference.linearize(&scope.call, &self.network, &rows, &wanted, matrix, vector)
-        return good
+        try:
+            scope.open()
+            with nogil:
+                good = inference.linearize(
+                    &scope.call, &self.network, &rows, &wanted, matrix, vector
+                )
+            return good
+        finally:
+            scope.close()

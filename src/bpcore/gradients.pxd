@@ -14,7 +14,7 @@ from bpcore.products cimport (
 )
 from bpcore.rows cimport Matrix, combine_rows
 from bpcore.sparse cimport add_sparse_errors
-from bpcore.vector cimport intp, keep, last_vector, load, real, store, tail_mask
+from bpcore.vector cimport L3_VALUES, intp, keep, last_vector, load, real, store, tail_mask
 
 cdef enum:
     # Rows of W that take their step together: whole tiles of either height, or of this one.
@@ -30,7 +30,7 @@ cdef struct Descent:
 
 
 cdef inline void multiply_and_step(
-    const Product* p, const Step* step, intp at, intp stride
+    const Product* p, const Step* step, intp at, intp stride, bint is_far
 ) noexcept nogil:
     cdef real[NARROW_STRIP * TILE_COLUMNS] held
     cdef intp strip = NARROW_STRIP if p.columns <= TILE_COLUMNS else TILE_ROWS
@@ -47,7 +47,8 @@ cdef inline void multiply_and_step(
                 panel = part_of(p, row, strip, column, panel_columns(end - column))
                 panel.c, panel.c_stride = held, TILE_COLUMNS
                 corner = at + row * stride + column
-                prefetch_step(step, panel.rows, panel.columns, corner, stride)
+                if is_far:
+                    prefetch_step(step, panel.rows, panel.columns, corner, stride)
                 multiply_panel(&panel)
                 errors = Matrix(panel.c, panel.rows, panel.columns, TILE_COLUMNS)
                 take_step(step, &errors, corner, stride)
@@ -65,6 +66,7 @@ cdef inline void descend_weights(
     cdef Matrix deltas = Matrix(
         chunk.signals[index].deltas, chunk.rows, layer.sums, chunk.signals[index].sums_stride
     )
+    cdef bint is_far
     cdef intp at = layer.weights_at + first * layer.stride
     cdef Matrix summed = Matrix(d.summed + at, end - first, layer.columns, layer.stride)
     if index == 0 and chunk.sparse:
@@ -86,7 +88,9 @@ cdef inline void descend_weights(
     if d.step == NULL:
         multiply(&product)
     else:
-        multiply_and_step(&product, d.step, at, layer.stride)
+        # While the weights are in some cache, asking for them early only costs time.
+        is_far = 3 * chunk.network.size > L3_VALUES
+        multiply_and_step(&product, d.step, at, layer.stride, is_far)
 
 
 cdef inline void descend_vector(const Descent* d, Matrix errors, intp at) noexcept nogil:

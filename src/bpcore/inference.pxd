@@ -19,13 +19,13 @@ from bpcore.source cimport (
     Samples, Scaling, Source, gather_targets, gather_weights, pick, write_outputs,
 )
 from bpcore.system cimport counter_add, counter_store
-from bpcore.vector cimport LINE, all_finite, intp, real
+from bpcore.vector cimport L2_VALUES, LINE, all_finite, intp, real
 
 cdef enum:
     # Whole tiles of every height. Short chunks keep a small network's signals in the L1 cache.
     SHORT_CHUNK = 48
-    LONG_CHUNK = 192
-    SMALL_NETWORK = 256 * 1024 // 64 * LINE
+    LONG_CHUNK = 240
+    SMALL_NETWORK = L2_VALUES // 3
     # Rows × cache lines of weights that pay for starting a thread.
     WORK_FOR_A_THREAD = 1 << 21
     # Each thread's multiply-adds between looks for Ctrl-C.

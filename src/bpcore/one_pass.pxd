@@ -5,39 +5,95 @@
 # can share a pass over W. The update waits, with its x and δ, until that next sample comes.
 
 from bpcore.network cimport PRELU, Layer, Network
-from bpcore.rows cimport BOTH, WEIGHTS, Update, combine_changed
-from bpcore.steps cimport Pace, update_vectors, update_weights, weights_in
-from bpcore.vector cimport (
-    add_magnitudes, by_real, first_lane, intp, outlined, real, splat, sum_lanes, vec,
+from bpcore.rows cimport (
+    BOTH, CHAINS, WEIGHTS, Change, Combination, Update, changed, combine, fold,
 )
+from bpcore.steps cimport Pace, update_of, update_vectors, update_weights, weights_in
+from bpcore.vector cimport (
+    LANES, READ_AHEAD, add_magnitudes, by_real, empty_sum, first_lane, inlined, intp, keep, last_vector, load,
+    madd, outlined, prefetch, real, splat, store, sum_lanes, tail_mask, vec,
+)
+
+
+cdef inline inlined dot_step(
+    Change change, int count, const Combination* c, intp at, const vec* u, vec v, vec x, vec* sums
+) noexcept nogil:
+    cdef vec w, carry = splat(c.update.carry)
+    cdef int r
+    for r in range(count):
+        w = changed(change, c.m.values + at, c.update.previous + at, u[r], v, carry)
+        sums[r] = madd(w, x, sums[r])
+        at += c.m.stride
+
+
+cdef inline inlined update_and_dot(
+    Change change, int count, const Combination* c, intp first
+) noexcept nogil:
+    """Update `count` rows of a matrix that is stored by neuron, and dot them with x."""
+    cdef vec[CHAINS] sums, u
+    cdef const real* v = c.update.v
+    cdef const real* x = c.factors
+    cdef intp i = 0, row = first * c.m.stride, last = last_vector(c.m.columns)
+    cdef vec mask = tail_mask(c.m.columns)
+    cdef int r, way, ways = 4 if count == 1 else 2
+    for r in range(CHAINS):
+        sums[r] = empty_sum()
+    for r in range(count):
+        u[r] = splat(c.update.gain * c.update.u[first + r])
+    while i + ways * LANES <= last:
+        for way in range(ways):
+            prefetch(x + i + READ_AHEAD)
+            dot_step(change, count, c, row + i, u, load(v + i), load(x + i), sums + way * count)
+            i += LANES
+    for r in range(count, ways * count):
+        sums[r % count] += sums[r]
+    while i < last:
+        dot_step(change, count, c, row + i, u, load(v + i), load(x + i), sums)
+        i += LANES
+    dot_step(change, count, c, row + i, u, keep(load(v + i), mask), keep(load(x + i), mask), sums)
+    fold(sums, 4 if count == 3 else count, c.m.columns)
+    # This may run on into the layer's outputs, which are written next.
+    store(c.result + first, sums[0] + load(c.start + first))
+
+
+cdef inline inlined update_and_dot_all(Change change, Combination c) noexcept nogil:
+    cdef intp first, most = min(4, <int>LANES)
+    for first from 0 <= first < c.m.rows by most:
+        if c.m.rows - first >= most:
+            update_and_dot(change, most, &c, first)
+        elif c.m.rows - first == 1:
+            update_and_dot(change, 1, &c, first)
+        elif c.m.rows - first == 2:
+            update_and_dot(change, 2, &c, first)
+        else:
+            update_and_dot(change, 3, &c, first)
 
 
 cdef inline outlined update_and_sum(
     const Network* network, const Layer* layer, Pace pace, const real* earlier_x,
     const real* errors, real* updates, const real* x, real* sums,
 ) noexcept nogil:
-    """Apply the earlier sample's update to a layer stored by input, and take x's sums."""
-    cdef Update update = Update(
-        updates + layer.weights_at, earlier_x, errors + layer.sums_at, pace.carry, pace.gain
+    """Apply the earlier sample's update to a layer, and take x's sums."""
+    cdef Combination c = Combination(
+        weights_in(layer, network.parameters), update_of(layer, pace, earlier_x, errors, updates),
+        x, network.parameters + layer.thresholds_at, sums,
     )
-    cdef const real* thresholds = network.parameters + layer.thresholds_at
-    if pace.carry == 0:
-        combine_changed(
-            WEIGHTS, weights_in(layer, network.parameters), &update, x, thresholds, sums
-        )
+    if layer.by_neuron and pace.carry == 0:
+        update_and_dot_all(WEIGHTS, c)
+    elif layer.by_neuron:
+        update_and_dot_all(BOTH, c)
+    elif pace.carry == 0:
+        combine(WEIGHTS, &c)
     else:
-        combine_changed(BOTH, weights_in(layer, network.parameters), &update, x, thresholds, sums)
+        combine(BOTH, &c)
 
 
 cdef inline outlined update_now(
     const Network* network, const Layer* layer, Pace pace, const real* x, const real* errors,
-    real* updates, bint is_last,
+    real* updates,
 ) noexcept nogil:
-    """Apply an update with no sums to share the pass. After the last one, users can see ΔW."""
-    if pace.carry == 0 and not is_last:
-        update_weights(WEIGHTS, network, layer, pace, x, errors, updates)
-    else:
-        update_weights(BOTH, network, layer, pace, x, errors, updates)
+    """Apply the last sample's update, which has no later sums to share its pass."""
+    update_weights(BOTH, network, layer, pace, x, errors, updates)
 
 
 cdef inline bint update_if_safe(
@@ -59,7 +115,7 @@ cdef inline bint update_if_safe(
         return False
     for index in range(network.depth):
         layer = &network.layers[index]
-        update_now(network, layer, pace, x, errors, updates, True)
+        update_now(network, layer, pace, x, errors, updates)
         update_vectors(BOTH, network, layer, pace, errors, updates)
         x = trace + layer.outputs_at
     return True

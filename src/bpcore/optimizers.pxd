@@ -7,7 +7,7 @@ from bpcore.losses cimport by_sign
 from bpcore.rows cimport Matrix
 from bpcore.vector cimport (
     LANES, LINE, REAL_TINY, at_least, at_most, inlined, intp, keep, last_vector, load, madd,
-    outlined, prefetch, real, root, splat, store, tail_mask, vec, where_less,
+    outlined, prefetch, quotient, real, root, splat, store, tail_mask, vec, where_less,
 )
 
 
@@ -65,7 +65,7 @@ cdef inline Step unpenalized(const Step* step) noexcept nogil:
 
 
 cdef inline inlined move(Optimizer optimizer, const Step* s, intp at, vec errors) noexcept nogil:
-    cdef vec w = load(s.parameters + at), first, second, agreement
+    cdef vec w = load(s.parameters + at), first, second, scale, agreement
     cdef vec g = madd(splat(s.scale), errors, splat(s.l2) * w)
     if optimizer == DESCENT:
         w = madd(splat(-s.rate), g, w)
@@ -80,7 +80,8 @@ cdef inline inlined move(Optimizer optimizer, const Step* s, intp at, vec errors
         second = madd(splat(s.beta2), load(s.second + at), splat(s.new_square_share) * g * g)
         store(s.first + at, first)
         store(s.second + at, second)
-        w = madd(splat(-s.rate), first / (root(second) + splat(s.epsilon)), splat(s.shrink) * w)
+        scale = root(second) + splat(s.epsilon)
+        w = madd(splat(-s.rate), quotient(first, scale), splat(s.shrink) * w)
     else:
         agreement = by_sign(g, load(s.first + at), -load(s.first + at))
         second = load(s.second + at)

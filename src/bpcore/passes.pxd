@@ -5,9 +5,10 @@
 
 from bpcore.activations cimport activate, differentiate, is_elementwise
 from bpcore.arena cimport Arena, take, take_bytes
+from bpcore.dots cimport Dots, dot_products
 from bpcore.dropout cimport Dropout, drop
 from bpcore.network cimport SOFTMAX, Layer, Network, Signals
-from bpcore.products cimport TILE_COLUMNS, Product, dot_products, multiply, transpose
+from bpcore.products cimport TILE_COLUMNS, Product, multiply, transpose
 from bpcore.rows cimport Matrix
 from bpcore.source cimport Source, gather, view_in_place
 from bpcore.sparse cimport sparse_sums, stays_sparse
@@ -116,14 +117,10 @@ cdef inline void sum_rows(
     cdef Matrix weights = weights_in(layer, chunk.network.parameters)
     cdef const real* thresholds = chunk.network.parameters + layer.thresholds_at
     cdef Product product
-    cdef intp row, i
     if chunk.rows == 1:
         weighted_sums(chunk.network, layer, x.values, sums.values)
     elif layer.by_neuron:
-        dot_products(&x, &weights, sums.values, 1, sums.stride)
-        for i in range(layer.sums):
-            for row in range(x.rows):
-                sums.values[row * sums.stride + i] += thresholds[i]
+        dot_products(Dots(x, weights, thresholds, sums.values, sums.stride, 1))
     else:
         product = Product(
             x.rows, layer.sums, layer.inputs, x.values, x.stride, 1,
@@ -196,7 +193,7 @@ cdef inline void pass_rows_back(
     if layer.by_neuron:
         multiply(&product)
     elif chunk.rows < ROWS_TO_TRANSPOSE:
-        dot_products(&weights, &deltas, errors.values, errors.stride, 1)
+        dot_products(Dots(weights, deltas, NULL, errors.values, 1, errors.stride))
     else:
         step = transposed_inputs(layer)
         product.b, product.b_stride = transposed, spread(step)

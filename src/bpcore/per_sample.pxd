@@ -17,7 +17,7 @@ from bpcore.steps cimport (
     Lesson, Pace, calculate_error, calculate_updates, compute, deltas_from_errors, output_deltas,
     outputs_from_sums, pass_back, update_network, update_vectors, weighted_sums,
 )
-from bpcore.vector cimport LINE, intp, padded, real, scale_row
+from bpcore.vector cimport L1_VALUES, L2_VALUES, L3_VALUES, intp, padded, real, scale_row
 
 
 cdef enum Form:
@@ -25,10 +25,7 @@ cdef enum Form:
 
 
 cdef enum:
-    # Weights and their ΔW that fit here are quicker to rewrite than to correct.
-    L1_VALUES = 40 * 1024 // 64 * LINE
-    # Past this, S comes from beyond the L2 cache, and a longer block pays for the trip.
-    L2_VALUES = 768 * 1024 // 64 * LINE
+    # Whole tiles. The longer one pays for fetching S from beyond the L2 cache.
     SHORT_BLOCK = 24
     LONG_BLOCK = 48
     # The longest history that is ever worth its corrections.
@@ -58,14 +55,20 @@ cdef inline intp choose_block(
     cdef intp weights = layer.inputs * layer.sums
     cdef intp block = LONG_BLOCK if network.size > L2_VALUES else SHORT_BLOCK
     cdef intp corrections = (unsettled + block // 2) * (layer.inputs + layer.sums)
-    cdef intp rewritten = 1 if pace.carry == 0 else 2
+    cdef bint carries = pace.carry != 0
     if form == BLOCKED:
         return block
-    if rewritten * network.size < L1_VALUES or samples < 2 * unsettled + 4:
+    if (1 + carries) * network.size < L1_VALUES or samples < 2 * unsettled + 4:
         return 0
+    # What a correction's multiply-add costs, against what blocking saves on a weight. The
+    # first layer saves every pass over W. The others must still read it twice, and save only
+    # ΔW and the writing, which costs nothing until it goes to main memory.
+    cdef double cost = 0.6 if carries else 2
     if layer != network.layers:
-        corrections *= 2  # backward too
-    return block if corrections < rewritten * weights else 0
+        if not carries and network.size < L3_VALUES:
+            return 0
+        cost = 1.3 if 2 * network.size > L2_VALUES else 2.5
+    return block if cost * corrections < weights else 0
 
 
 cdef inline real learn_fast(
@@ -84,7 +87,7 @@ cdef inline real learn_fast(
         layer, history = &network.layers[index], epoch.histories[index]
         if history != NULL:
             blocked_sums(history, inputs, trace + layer.sums_at)
-        elif layer.by_neuron or epoch.earlier_x == NULL:
+        elif epoch.earlier_x == NULL:
             weighted_sums(network, layer, inputs, trace + layer.sums_at)
         else:
             update_and_sum(
@@ -108,8 +111,8 @@ cdef inline real learn_fast(
         update_vectors(BOTH, network, layer, epoch.pace, errors, epoch.updates)
         if history != NULL:
             remember(history, inputs, errors + layer.sums_at)
-        elif layer.by_neuron or is_last:
-            update_now(network, layer, epoch.pace, inputs, errors, epoch.updates, is_last)
+        elif is_last:
+            update_now(network, layer, epoch.pace, inputs, errors, epoch.updates)
 
     epoch.earlier_x = x
     epoch.trace, epoch.earlier_trace = epoch.earlier_trace, trace

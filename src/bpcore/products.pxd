@@ -3,9 +3,9 @@
 # Each element is summed in the order of the depth, whatever tile or block it falls in, so
 # dividing a product among threads does not change its bits.
 
-from bpcore.rows cimport Matrix, dot_group
+from bpcore.rows cimport Matrix
 from bpcore.vector cimport (
-    LANE_BITS, LANES, LINE, REGISTERS, evens, inlined, intp, load, madd, odds, outlined, padded,
+    L2_VALUES, L3_VALUES, LANE_BITS, LANES, LINE, REGISTERS, empty_sum, evens, inlined, intp, load, madd, odds, outlined, padded,
     prefetch, prefetch_far, real, splat, store, store_first, vec, vectors_in,
 )
 
@@ -31,14 +31,18 @@ cdef enum:
     # A tile half as wide needs more rows to hide the latency of a multiply-add.
     NARROW_ROWS = 8
     # A block of b, which every row of a is multiplied by in turn, stays in the L2 cache.
-    BLOCK_VALUES = 192 * 1024 // 64 * LINE
-    BLOCK_DEPTH = 256
+    BLOCK_VALUES = L2_VALUES // 4
+    BLOCK_DEPTH = 1024
+    # In a larger b, a panel's rows are too far apart for the hardware to fetch ahead.
+    FAR_VALUES = L3_VALUES // 4
     # With so few rows the product waits on memory, and reads b nearly in order.
     STREAMING_ROWS = 8
     STREAMING_DEPTH = 16
 
 
-cdef inline inlined tile(const Product* p, int rows, int vectors, intp row) noexcept nogil:
+cdef inline inlined tile(
+    const Product* p, int rows, int vectors, intp row, bint is_far
+) noexcept nogil:
     cdef vec sums[NARROW_ROWS][TILE_VECTORS]
     cdef vec[TILE_VECTORS] across
     cdef vec value
@@ -51,12 +55,16 @@ cdef inline inlined tile(const Product* p, int rows, int vectors, intp row) noex
     if p.start == NULL:
         for r in range(rows):
             for v in range(vectors):
-                sums[r][v] = splat(0)
+                sums[r][v] = empty_sum()
     else:
         for r in range(rows):
             for v in range(vectors):
                 sums[r][v] = load(p.start + (row + r) * p.start_stride + v * LANES)
+    # Successive tiles each ask for one cache line of every row in b's next panel.
+    cdef intp ahead = TILE_COLUMNS + row // rows * LINE % TILE_COLUMNS
     for _k in range(p.depth):
+        if is_far:
+            prefetch_far(b + ahead)
         for v in range(vectors):
             across[v] = load(b + v * LANES)
         for r in range(rows):
@@ -77,35 +85,37 @@ cdef inline inlined tile(const Product* p, int rows, int vectors, intp row) noex
             store_first(c + r * c_stride, sums[r][vectors - 1], tail)
 
 
-cdef inline inlined tile_down(const Product* p, int vectors) noexcept nogil:
+cdef inline inlined tile_down(const Product* p, int vectors, bint is_far) noexcept nogil:
     cdef int most = NARROW_ROWS if 2 * vectors <= TILE_VECTORS else TILE_ROWS
     cdef intp row = 0
     # Eight rows run better as 4 + 4 than as 6 + 2.
     while p.rows - row >= most and (most == 8 or p.rows - row != 8):
-        tile(p, most, vectors, row)
+        tile(p, most, vectors, row, is_far)
         row += most
     while p.rows - row >= 4:
-        tile(p, 4, vectors, row)
+        tile(p, 4, vectors, row, is_far)
         row += 4
     if p.rows - row == 3:
-        tile(p, 3, vectors, row)
+        tile(p, 3, vectors, row, is_far)
     elif p.rows - row == 2:
-        tile(p, 2, vectors, row)
+        tile(p, 2, vectors, row, is_far)
     elif p.rows - row == 1:
-        tile(p, 1, vectors, row)
+        tile(p, 1, vectors, row, is_far)
 
 
 cdef inline outlined multiply_panel(const Product* p) noexcept nogil:
     """Multiply a product that is at most TILE_COLUMNS wide."""
     cdef intp vectors = vectors_in(p.columns)
-    if vectors == TILE_VECTORS:
-        tile_down(p, TILE_VECTORS)
+    if vectors == TILE_VECTORS and p.depth * p.b_stride > FAR_VALUES:
+        tile_down(p, TILE_VECTORS, True)
+    elif vectors == TILE_VECTORS:
+        tile_down(p, TILE_VECTORS, False)
     elif vectors == 1:
-        tile_down(p, 1)
+        tile_down(p, 1, False)
     elif TILE_VECTORS == 4 and vectors == 2:
-        tile_down(p, 2)
+        tile_down(p, 2, False)
     elif TILE_VECTORS == 4:
-        tile_down(p, 3)
+        tile_down(p, 3, False)
 
 
 cdef inline Product part_of(
@@ -146,33 +156,6 @@ cdef inline outlined multiply(const Product* p) noexcept nogil:
             column += panel.columns
         block.start, block.start_stride = p.c, p.c_stride
         first += depth
-
-
-cdef inline outlined dot_products(
-    const Matrix* m, const Matrix* vectors, real* result, intp vector_stride, intp row_stride
-) noexcept nogil:
-    """Dot every row of `m` with every row of `vectors`, and write nothing else.
-
-    The sums across lanes cost more than a tile does, but nothing needs transposing.
-    """
-    cdef intp first = 0, index, lane, count
-    cdef real[LANES] lanes
-    cdef real* target
-    cdef vec dots
-    while first < m.rows:
-        count = min(<intp>LANES, m.rows - first)
-        for index in range(vectors.rows):
-            dot_group(m, first, vectors.values + index * vectors.stride, &dots)
-            target = result + index * vector_stride + first * row_stride
-            if row_stride != 1:
-                store(lanes, dots)
-                for lane in range(count):
-                    target[lane * row_stride] = lanes[lane]
-            elif count == LANES:
-                store(target, dots)
-            else:
-                store_first(target, dots, count)
-        first += LANES
 
 
 cdef inline outlined transpose(const Matrix* m, real* target, intp stride) noexcept nogil:

@@ -1,7 +1,11 @@
 # What one sample does with a matrix: the primitives under the plain steps and the fast forms.
+#
+# A matrix that is not in the L1 cache is read as a few long, ascending streams that lie far
+# apart: rows i, i + gap, i + 2 gap, … together, and then the rows after those. Reading
+# neighbouring rows together, or a panel of columns, gets half the L2 cache's bandwidth.
 
 from bpcore.vector cimport (
-    LANE_BITS, LANES, REGISTERS, add_pairs, inlined, intp, keep, last_vector, load, madd,
+    LANE_BITS, LANES, LINE, REGISTERS, add_pairs, empty_sum, inlined, intp, keep, last_vector, load, madd,
     outlined, real, splat, store, tail_mask, vec, vectors_in,
 )
 
@@ -26,14 +30,33 @@ cdef enum Change:
     BOTH  # store Δ, and W += Δ
 
 
+# result = start + factors · matrix, after the matrix has taken an update.
+cdef struct Combination:
+    Matrix m
+    Update update
+    const real* factors
+    const real* start  # NULL for zeros
+    real* result  # written in whole vectors
+
+
 cdef enum:
-    # A panel's sums and its part of v both stay in registers.
-    PANEL_VECTORS = 4 + REGISTERS // 8
+    # A narrow matrix's sums, and v, both stay in registers.
+    NARROW_VECTORS = 4 + REGISTERS // 8
+    # A wide one keeps a factor and a value of u for each stream there.
+    STREAMS = REGISTERS // 4
     # Independent sums that hide the latency of a multiply-add.
     CHAINS = 8
-    # A matrix beyond the L2 cache is read this many rows at a time, nearly in memory order.
-    STREAMED_BYTES = 512 * 1024
-    STREAMED_ROWS = 8
+    # Below these sizes, scattering the dot products of far rows costs more than it gains.
+    STREAMED_COLUMNS = 3 * LINE
+    STREAMED_VALUES = 128 * LINE
+    # A quarter of the L2 cache.
+    PIECE_VALUES = 4096 * LINE
+
+
+cdef inline intp stream_gap(intp rows, intp streams) noexcept nogil:
+    """The rows between streams. A round number would put them all in the same cache sets."""
+    cdef intp gap = (rows + streams - 1) // streams
+    return gap + 1 if gap % 16 == 0 else gap
 
 
 cdef inline vec changed(
@@ -54,119 +77,163 @@ cdef inline vec changed(
 
 cdef inline inlined add_outer(Change change, Matrix m, const Update* update) noexcept nogil:
     """Apply an update."""
-    cdef intp row, i, at, last = last_vector(m.columns)
+    cdef intp row, i, last = last_vector(m.columns)
     cdef const real* v = update.v
+    cdef real* weights = m.values
     cdef real* previous = update.previous
     cdef vec u, carry = splat(update.carry), tail = keep(load(v + last), tail_mask(m.columns))
+    cdef int j
     for row in range(m.rows):
         u = splat(update.gain * update.u[row])
-        at = row * m.stride
-        for i in range(last // LANES):
-            changed(change, m.values + at, previous + at, u, load(v + i * LANES), carry)
-            at += LANES
-        changed(change, m.values + at, previous + at, u, tail, carry)
+        i = 0
+        while i + 4 * LANES <= last:
+            for j in range(4):
+                changed(change, weights + i, previous + i, u, load(v + i), carry)
+                i += LANES
+        while i < last:
+            changed(change, weights + i, previous + i, u, load(v + i), carry)
+            i += LANES
+        changed(change, weights + last, previous + last, u, tail, carry)
+        weights += m.stride
+        previous += m.stride
 
 
-cdef inline inlined combine_panel(
-    Change change, int vectors, Matrix m, intp first, intp end, intp column,
-    const Update* update, const real* factors, const real* start, real* result,
+cdef inline inlined combine_row(
+    Change change, int vectors, const Combination* c, intp row, const vec* v, vec* sums
 ) noexcept nogil:
+    cdef real* weights = c.m.values + row * c.m.stride
+    cdef real* previous = c.update.previous + row * c.m.stride
+    cdef vec w, u = splat(c.update.u[row]), factor = splat(c.factors[row])
+    cdef int i
+    for i in range(vectors):
+        w = changed(change, weights + i * LANES, previous + i * LANES, u, v[i], splat(c.update.carry))
+        sums[i] = madd(factor, w, sums[i])
+
+
+cdef inline inlined combine_narrow(Change change, int vectors, Combination c) noexcept nogil:
     cdef vec[CHAINS] sums, v
-    cdef vec carry = splat(0)
     cdef int i, way, ways = min(4, CHAINS // vectors)
-    cdef real* weights = m.values + first * m.stride + column
-    cdef real* previous = weights
-    cdef const real* u = factors
-    cdef intp row = first
-    if change != NOTHING:
-        previous = update.previous + first * m.stride + column
-        u = update.u
-        carry = splat(update.carry)
-        for i in range(vectors):
-            v[i] = splat(update.gain) * load(update.v + column + i * LANES)
-        if column + vectors * LANES > m.columns:
-            v[vectors - 1] = keep(v[vectors - 1], tail_mask(m.columns))
+    cdef intp row = 0
+    for i in range(vectors):
+        v[i] = splat(0 if change == NOTHING else c.update.gain)
+        if change != NOTHING:
+            v[i] = v[i] * load(c.update.v + i * LANES)
+    v[vectors - 1] = keep(v[vectors - 1], tail_mask(c.m.columns))
     for i in range(ways * vectors):
-        sums[i] = splat(0)
-    while row + ways <= end:
+        sums[i] = empty_sum()
+    while row + ways <= c.m.rows:
         for way in range(ways):
-            combine_row(
-                change, vectors, weights, previous, u[row + way], v, carry, factors[row + way],
-                sums + way * vectors,
-            )
-            weights += m.stride
-            previous += m.stride
+            combine_row(change, vectors, &c, row + way, v, sums + way * vectors)
         row += ways
     for way in range(ways - 1):
-        if row + way < end:
-            combine_row(
-                change, vectors, weights + way * m.stride, previous + way * m.stride,
-                u[row + way], v, carry, factors[row + way], sums + way * vectors,
-            )
+        if row + way < c.m.rows:
+            combine_row(change, vectors, &c, row + way, v, sums + way * vectors)
     for i in range(vectors):
-        if start != NULL:
-            sums[(ways - 1) * vectors + i] += load(start + column + i * LANES)
+        if c.start != NULL:
+            sums[(ways - 1) * vectors + i] += load(c.start + i * LANES)
         if ways == 4:
             sums[i] += sums[2 * vectors + i]
             sums[vectors + i] += sums[3 * vectors + i]
         if ways >= 2:
             sums[i] += sums[vectors + i]
-        store(result + column + i * LANES, sums[i])
+        store(c.result + i * LANES, sums[i])
 
 
-cdef inline inlined combine_row(
-    Change change, int vectors, real* weights, real* previous, real u, const vec* v, vec carry,
-    real factor, vec* sums,
+cdef inline inlined combine_streams(
+    Change change, int streams, const Combination* c, intp first, intp gap
 ) noexcept nogil:
-    cdef vec w
-    cdef int i
-    for i in range(vectors):
-        w = load(weights + i * LANES)
+    """Add the rows first, first + gap, … to the result."""
+    cdef vec[STREAMS] u, factor
+    cdef vec v = splat(0), total, carry = splat(c.update.carry), mask = tail_mask(c.m.columns)
+    cdef intp i, at, last = last_vector(c.m.columns)
+    cdef int s
+    for s in range(streams):
+        u[s] = splat(c.update.gain * c.update.u[first + s * gap])
+        factor[s] = splat(c.factors[first + s * gap])
+    for i from 0 <= i <= last by LANES:
         if change != NOTHING:
-            w = changed(change, weights + i * LANES, previous + i * LANES, splat(u), v[i], carry)
-        sums[i] = madd(splat(factor), w, sums[i])
-
-
-cdef inline inlined combine_changed(
-    Change change, Matrix m, const Update* update, const real* factors, const real* start,
-    real* result,
-) noexcept nogil:
-    """Apply an update, and in the same pass take result = start + factors · matrix.
-
-    `start` may be NULL. The result is written in whole vectors.
-    """
-    cdef intp vectors = vectors_in(m.columns), first = 0, end, column, left, step = m.rows
-    if vectors > PANEL_VECTORS and m.rows * m.stride * <intp>sizeof(real) > STREAMED_BYTES:
-        step = STREAMED_ROWS
-    while True:
-        end = min(first + step, m.rows)
-        column, left = 0, vectors
-        while left >= PANEL_VECTORS:
-            combine_panel(
-                change, PANEL_VECTORS, m, first, end, column, update, factors, start, result
+            v = load(c.update.v + i)
+            if i == last:
+                v = keep(v, mask)
+        total = load(c.start + i)
+        for s in range(streams):
+            at = (first + s * gap) * c.m.stride + i
+            total = madd(
+                factor[s], changed(change, c.m.values + at, c.update.previous + at, u[s], v, carry),
+                total,
             )
-            column += PANEL_VECTORS * LANES
-            left -= PANEL_VECTORS
-        if left >= 4:
-            combine_panel(change, 4, m, first, end, column, update, factors, start, result)
-            column += 4 * LANES
-            left -= 4
-        if left == 1:
-            combine_panel(change, 1, m, first, end, column, update, factors, start, result)
-        elif left == 2:
-            combine_panel(change, 2, m, first, end, column, update, factors, start, result)
-        elif left == 3:
-            combine_panel(change, 3, m, first, end, column, update, factors, start, result)
-        if end == m.rows:
-            break
-        first, start = end, result
+        store(c.result + i, total)
+
+
+cdef inline inlined combine_wide(Change change, Combination c) noexcept nogil:
+    cdef intp i, first, gap = stream_gap(c.m.rows, STREAMS)
+    cdef intp streams, fewest = c.m.rows // gap, longer = c.m.rows % gap
+    if c.start == NULL:
+        for i from 0 <= i < c.m.columns by LANES:
+            store(c.result + i, splat(0))
+        c.start = c.result
+    for first in range(gap):
+        streams = fewest + (first < longer)
+        if streams == STREAMS:
+            combine_streams(change, STREAMS, &c, first, gap)
+        elif streams == 1:
+            combine_streams(change, 1, &c, first, gap)
+        elif streams == 2:
+            combine_streams(change, 2, &c, first, gap)
+        elif streams == 3 or STREAMS == 4:
+            combine_streams(change, 3, &c, first, gap)
+        elif streams == 4:
+            combine_streams(change, 4, &c, first, gap)
+        elif streams == 5:
+            combine_streams(change, 5, &c, first, gap)
+        elif streams == 6:
+            combine_streams(change, 6, &c, first, gap)
+        else:
+            combine_streams(change, 7, &c, first, gap)
+        c.start = c.result
+
+
+cdef inline inlined combine(Change change, const Combination* c) noexcept nogil:
+    cdef intp vectors = vectors_in(c.m.columns)
+    if vectors == 1:
+        combine_narrow(change, 1, c[0])
+    elif vectors == 2:
+        combine_narrow(change, 2, c[0])
+    elif vectors == 3:
+        combine_narrow(change, 3, c[0])
+    elif vectors == 4:
+        combine_narrow(change, 4, c[0])
+    elif vectors > NARROW_VECTORS:
+        combine_wide(change, c[0])
+    elif vectors == 5:
+        combine_narrow(change, 5, c[0])
+    elif vectors == 6:
+        combine_narrow(change, 6, c[0])
+    elif vectors == 7:
+        combine_narrow(change, 7, c[0])
+    else:
+        combine_narrow(change, 8, c[0])
 
 
 cdef inline outlined combine_rows(
     const Matrix* m, const real* factors, const real* start, real* result
 ) noexcept nogil:
-    """result = start + factors · matrix."""
-    combine_changed(NOTHING, m[0], NULL, factors, start, result)
+    """result = start + factors · matrix, written in whole vectors. `start` may be NULL."""
+    cdef Update none = Update(m.values, factors, NULL, 0, 0)
+    cdef Combination c = Combination(m[0], none, factors, start, result)
+    combine(NOTHING, &c)
+
+
+cdef inline inlined fold(vec* sums, int count, intp lanes_used) noexcept nogil:
+    """Sum the lanes of `count` vectors, a power of two, into the first lanes of the first."""
+    cdef int i, level, left = count
+    for level in range(LANE_BITS):
+        if left > 1:
+            left //= 2
+            for i in range(left):
+                sums[i] = add_pairs(sums[2 * i], sums[2 * i + 1])
+        elif count > 1 or lanes_used > 1 << level:
+            sums[0] = add_pairs(sums[0], sums[0])
 
 
 cdef inline inlined dot_some(
@@ -175,15 +242,15 @@ cdef inline inlined dot_some(
     """Dot `count` rows with x, a power of two up to LANES; the last present one fills in."""
     cdef vec[16] sums
     cdef const real* row[16]
-    cdef int r, way, ways = max(1, min(4, CHAINS // count)), left = count
+    cdef int r, way, ways = max(1, min(4, CHAINS // count))
     cdef intp i = 0, last = last_vector(columns)
-    cdef vec mask = tail_mask(columns)
+    cdef vec tail = keep(load(x + last), tail_mask(columns))
     for r in range(count):
-        row[r] = rows + (r if 2 * r < count else min(r, present - 1)) * stride
-        sums[r] = keep(load(row[r] + last) * load(x + last), mask)
+        row[r] = rows + min(r, present - 1) * stride
+        sums[r] = empty_sum()
     if ways > 1 and last >= ways * LANES:
         for r in range(count, ways * count):
-            sums[r] = splat(0)
+            sums[r] = empty_sum()
         while i + ways * LANES <= last:
             for way in range(ways):
                 for r in range(count):
@@ -198,44 +265,61 @@ cdef inline inlined dot_some(
         for r in range(count):
             sums[r] = madd(load(row[r] + i), load(x + i), sums[r])
         i += LANES
-    for _ in range(LANE_BITS):
-        if left == 1:
-            sums[0] = add_pairs(sums[0], sums[0])
-        else:
-            left //= 2
-            for r in range(left):
-                sums[r] = add_pairs(sums[2 * r], sums[2 * r + 1])
+    for r in range(count):
+        sums[r] = madd(load(row[r] + last), tail, sums[r])
+    fold(sums, count, columns)
     dots[0] = sums[0]
 
 
-cdef inline inlined dot_group(const Matrix* m, intp first, const real* x, vec* dots) noexcept nogil:
+cdef inline inlined dot_group(
+    const real* rows, intp stride, intp present, intp columns, const real* x, vec* dots
+) noexcept nogil:
     """Dot up to LANES rows with x, one in each lane."""
-    cdef const real* rows = m.values + first * m.stride
-    cdef intp present = m.rows - first
     if present >= LANES:
-        dot_some(LANES, rows, m.stride, LANES, m.columns, x, dots)
+        dot_some(LANES, rows, stride, LANES, columns, x, dots)
     elif present == 1:
-        dot_some(1, rows, m.stride, 1, m.columns, x, dots)
+        dot_some(1, rows, stride, 1, columns, x, dots)
     elif present == 2:
-        dot_some(2, rows, m.stride, 2, m.columns, x, dots)
+        dot_some(2, rows, stride, 2, columns, x, dots)
     elif present <= 4:
-        dot_some(4, rows, m.stride, present, m.columns, x, dots)
+        dot_some(4, rows, stride, present, columns, x, dots)
     elif present <= 8:
-        dot_some(8, rows, m.stride, present, m.columns, x, dots)
+        dot_some(8, rows, stride, present, columns, x, dots)
     else:
-        dot_some(16, rows, m.stride, present, m.columns, x, dots)
+        dot_some(16, rows, stride, present, columns, x, dots)
+
+
+cdef inline outlined dot_streams(
+    Matrix m, const real* x, const real* start, real* result
+) noexcept nogil:
+    """Takes pieces from the last to the first, to begin with what `combine` left in cache."""
+    cdef int most = min(<int>LANES, <int>STREAMS)
+    cdef intp first, lane, row, gap = stream_gap(m.rows, most)
+    cdef intp present, fewest = m.rows // gap, longer = m.rows % gap
+    cdef real[LANES] lanes
+    cdef vec dots
+    store(result + last_vector(m.rows), splat(0))
+    cdef intp end = gap, piece = max(1, PIECE_VALUES // (most * m.stride))
+    while end > 0:
+        for first in range(max(0, end - piece), end):
+            present = fewest + (first < longer)
+            dot_some(most, m.values + first * m.stride, gap * m.stride, present, m.columns, x, &dots)
+            store(lanes, dots)
+            for lane in range(present):
+                row = first + lane * gap
+                result[row] = lanes[lane] if start == NULL else lanes[lane] + start[row]
+        end -= piece
 
 
 cdef inline outlined dot_rows(
     const Matrix* m, const real* x, const real* start, real* result
 ) noexcept nogil:
-    """result = start + matrix · x, written in whole vectors. `start` may be NULL.
-
-    It goes up the rows, so that it begins with those that `combine_rows` left in cache.
-    """
-    cdef intp first = last_vector(m.rows)
+    """result = start + matrix · x, written in whole vectors. The matrix's padding is finite."""
+    cdef intp first
     cdef vec dots
-    while first >= 0:
-        dot_group(m, first, x, &dots)
+    if m.rows > LANES and m.columns > STREAMED_COLUMNS and m.rows * m.stride > STREAMED_VALUES:
+        dot_streams(m[0], x, start, result)
+        return
+    for first from 0 <= first < m.rows by LANES:
+        dot_group(m.values + first * m.stride, m.stride, m.rows - first, m.columns, x, &dots)
         store(result + first, dots if start == NULL else dots + load(start + first))
-        first -= LANES

@@ -128,14 +128,21 @@ cdef inline real output_deltas(
     return first_lane(row_sum(lesson.losses, layer.neurons))
 
 
-cdef inline inlined update_weights(
-    Change change, const Network* network, const Layer* layer, Pace pace, const real* x,
-    const real* errors, real* updates,
+cdef inline Update update_of(
+    const Layer* layer, Pace pace, const real* x, const real* errors, real* updates
 ) noexcept nogil:
     cdef const real* deltas = errors + layer.sums_at
     cdef Update update = Update(updates + layer.weights_at, x, deltas, pace.carry, pace.gain)
     if layer.by_neuron:
         update.u, update.v = deltas, x
+    return update
+
+
+cdef inline inlined update_weights(
+    Change change, const Network* network, const Layer* layer, Pace pace, const real* x,
+    const real* errors, real* updates,
+) noexcept nogil:
+    cdef Update update = update_of(layer, pace, x, errors, updates)
     add_outer(change, weights_in(layer, network.parameters), &update)
 
 

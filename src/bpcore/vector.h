@@ -130,6 +130,18 @@ PRIMITIVE vec madd(vec a, vec b, vec c) {
 #endif
 }
 
+/* a / b for a normal, finite b. On AVX-512 it leaves the divider free for a square root. */
+PRIMITIVE vec quotient(vec a, vec b) {
+#if VECTOR_BYTES == 64
+    vec inverse = X86(rcp14)(b);
+    for (int bits = 14; bits < FRACTION_BITS; bits *= 2)
+        inverse = madd(madd(-b, inverse, splat(1)), inverse, inverse);
+    return a * inverse;
+#else
+    return a / b;
+#endif
+}
+
 /* Both pass on a NaN in `v`. */
 #ifdef X86
 PRIMITIVE vec at_least(vec v, vec bound) { return X86(max)(bound, v); }

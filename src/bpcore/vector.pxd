@@ -37,6 +37,7 @@ cdef extern from "vector.h" nogil:
     vec at_least(vec value, vec bound)
     vec at_most(vec value, vec bound)
     vec absolute(vec value)
+    vec quotient(vec a, vec b)
     vec root(vec value)
     vec shift_into_exponent(vec value)
     vec evens(vec a, vec b)
@@ -46,6 +47,12 @@ cdef extern from "vector.h" nogil:
 
 cdef enum:
     LINE = 64 // REAL_BYTES  # reals in a cache line
+    # How many reals can be counted on to stay in each cache of a recent CPU.
+    L1_VALUES = 40 * 1024 // REAL_BYTES
+    L2_VALUES = 768 * 1024 // REAL_BYTES
+    L3_VALUES = 16 * 1024 * 1024 // REAL_BYTES
+    # How far ahead a long row of the user's data is asked for, to cover main memory's latency.
+    READ_AHEAD = 64 * LINE
 
 
 cdef inline intp vectors_in(intp count) noexcept nogil:
@@ -70,6 +77,11 @@ cdef inline intp last_vector(intp count) noexcept nogil:
 cdef inline vec tail_mask(intp count) noexcept nogil:
     """The lanes of that last vector that hold values."""
     return first_lanes(count - last_vector(count))
+
+
+cdef inline vec empty_sum() noexcept nogil:
+    """Minus zero, which the compiler may drop from a sum, and will not fill by memset."""
+    return splat(-0.0)
 
 
 cdef inline vec add_pairs(vec a, vec b) noexcept nogil:

@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, Protocol, runtime_checkable
 
+import numpy as np
+
 from bpnet._arrays import as_finite
 from bpnet._engine import Engine
 from bpnet._errors import diverged
@@ -144,13 +146,13 @@ class Teacher(Persistent, ABC):
         return math.nan
 
     def _checkpoint(self) -> Any:
-        buffers = [buffer.copy() for buffer in self._written]
-        return buffers, [getattr(self, name) for name in self._counters]
+        # One allocation, which the allocator can hand out again without fresh pages.
+        return np.concatenate(self._written), [getattr(self, name) for name in self._counters]
 
     def _roll_back(self, checkpoint: Any) -> None:
-        buffers, counters = checkpoint
-        for buffer, before in zip(self._written, buffers, strict=True):
-            buffer[...] = before
+        saved, counters = checkpoint
+        for buffer in self._written:
+            buffer[...], saved = saved[: len(buffer)], saved[len(buffer) :]
         for name, before in zip(self._counters, counters, strict=True):
             setattr(self, name, before)
 
