@@ -19,8 +19,8 @@ CORE = Path("src/bpcore")
 CHECKED = os.environ.get("BPCORE_CHECKED") == "1"
 
 # No -ffast-math: it breaks the NaN checks, and can switch a whole process to flush-to-zero.
-FLAGS = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-Wno-attributes", "-Wno-psabi"]
-FLAGS += ["-g1"] if CHECKED else ["-g0"]
+FLAGS = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
+FLAGS += ["-ffp-contract=fast", "-fno-math-errno", "-Wno-attributes", "-Wno-psabi"]
 KERNELS = {"baseline": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     KERNELS["avx2"] = ["-mavx2", "-mfma"]
@@ -33,6 +33,7 @@ class BuildKernels(build_ext):
     def finalize_options(self) -> None:
         super().finalize_options()
         self.parallel = self.parallel or True
+        self.force = True  # setuptools would reuse what was built with other flags
 
     def build_extensions(self) -> None:
         if sys.platform == "win32":
@@ -54,7 +55,6 @@ def extension(name: str, flags: list[str]) -> Extension:
         include_dirs=[CORE.as_posix(), np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS + flags,
-        depends=[path.as_posix() for path in CORE.glob("*.h")],
     )
 
 

@@ -37,6 +37,8 @@ LEARNERS = {
     "descent": lambda n: bpnet.GradientDescentLearning(n, batch_size=7, dropout=0.2, seed=1),
     "adam": lambda n: bpnet.AdamLearning(n, batch_size=5, l2=0.01, dropout=0.1, seed=1),
     "rprop": lambda n: bpnet.ResilientBackpropagationLearning(n),
+    "marquardt": lambda n: bpnet.LevenbergMarquardtLearning(n, bayesian=True),
+    "rehearsal": lambda n: bpnet.RehearsalLearning(LEARNERS["adam"](n), 10, seed=1),
 }
 
 
@@ -48,6 +50,23 @@ class Softplus:
 
     def derivative(self, x):
         return 1 / (1 + np.exp(-x))
+
+
+class OwnLearner:
+    """A learner as a user would write it, with state of its own."""
+
+    def __init__(self, network):
+        self.network, self.velocity = network, 0
+
+    def run(self, input, target):
+        return self.run_epoch([input], [target])
+
+    def run_epoch(self, inputs, targets, sample_weight=None, order=None):
+        rows = slice(None) if order is None else order
+        error, gradient = self.network.gradient(inputs[rows], targets[rows])
+        self.velocity = 0.5 * self.velocity - 0.01 * gradient
+        self.network.set_parameters(self.network.get_parameters() + self.velocity)
+        return error
 
 
 def name_of(value):
@@ -67,7 +86,8 @@ def data_for(network, rows, seed=0):
 
 def snapshot(learner):
     """Everything that a failed call must leave alone."""
-    return {"parameters": learner.network.get_parameters()} | learner._get_state()
+    inner = learner.learner._get_state() if hasattr(learner, "learner") else {}
+    return {"parameters": learner.network.get_parameters()} | inner | learner._get_state()
 
 
 def assert_close(actual, expected, tolerance):

@@ -22,6 +22,12 @@ JOBS = {
     "compute_matrix": Job("kernels"),
     "two_threads": Job("kernels", threads=2),
     "rprop": Job("kernels"),
+    "train": Job("interfaces"),
+    "levenberg_marquardt": Job("marquardt", takes_shapes=False),
+    "estimators": Job("estimators"),
+    "fashion_mnist": Job("fashion", threads=2, takes_shapes=False),
+    "files": Job("interfaces"),
+    "limits": Job("interfaces", threads=2, takes_shapes=False),
 }
 
 

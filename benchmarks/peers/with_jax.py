@@ -41,10 +41,10 @@ def mean_loss(case: Case, layers: Any, x: Any, target: Any) -> Any:
     return losses.sum() / case.batch
 
 
-def step(case: Case, state: Any, batch: Any) -> Any:
+def step(case: Case, rate: Any, state: Any, batch: Any) -> Any:
     layers, memory = state
     loss, gradient = jax.value_and_grad(partial(mean_loss, case))(layers, *batch)
-    rate, momentum = case.rate, case.momentum
+    momentum = case.momentum
     if case.rule == "adam":
         time, mean, square = memory
         mean = tree_map(lambda m, g: 0.9 * m + 0.1 * g, mean, gradient)
@@ -61,17 +61,21 @@ def step(case: Case, state: Any, batch: Any) -> Any:
     return (tree_map(jnp.add, layers, change), memory), loss
 
 
-def learning(case: Case) -> Contestant | None:
-    if case.rule == "rprop":
-        return None
+def first_state(case: Case) -> Any:
     layers = first_layers(case)
     memory = tree_map(jnp.zeros_like, layers) if case.momentum else ()
     if case.rule == "adam":
         memory = jnp.zeros((), case.dtype), memory, tree_map(jnp.zeros_like, layers)
-    state = layers, memory
+    return layers, memory
+
+
+def learning(case: Case) -> Contestant | None:
+    if case.rule == "rprop":
+        return None
+    state = first_state(case)
     batches = (-1, case.batch) if case.batch > 1 else (-1,)
     data = [jnp.array(a.reshape(*batches, a.shape[1])) for a in (case.inputs, case.targets)]
-    epoch = jax.jit(partial(jax.lax.scan, partial(step, case)), donate_argnums=0)
+    epoch = jax.jit(partial(jax.lax.scan, partial(step, case, case.rate)), donate_argnums=0)
 
     def run() -> None:
         nonlocal state
@@ -84,3 +88,25 @@ def learning(case: Case) -> Contestant | None:
 def computing(case: Case) -> Contestant:
     compute, layers, x = jax.jit(partial(forward, case)), first_layers(case), jnp.array(case.inputs)
     return Contestant(lambda: compute(layers, x).block_until_ready(), case.rows)
+
+
+def trainer(case: Case, x: Any, labels: Any) -> Any:
+    """Shuffled epochs of Adam on real data, at a rate that can change. Compiled beforehand."""
+    state, rng = first_state(case), np.random.default_rng(0)
+    data = jnp.array(x), jax.nn.one_hot(labels, case.sizes[-1], dtype=case.dtype)
+
+    def scan(state: Any, data: Any, order: Any, rate: Any) -> Any:
+        return jax.lax.scan(
+            lambda s, rows: step(case, rate, s, [a[rows] for a in data]), state, order
+        )
+
+    def shuffled() -> Any:
+        return rng.permutation(len(x)).reshape(-1, case.batch)
+
+    compiled = jax.jit(scan, donate_argnums=0).lower(state, data, shuffled(), 0.0).compile()
+
+    def epoch(rate: float) -> None:
+        nonlocal state
+        state, _ = jax.block_until_ready(compiled(state, data, shuffled(), rate))
+
+    return epoch, lambda rows: np.asarray(forward(case, state[0], rows))

@@ -31,6 +31,12 @@ def summed_loss(case: Case, z: Any, target: Any) -> Any:
     return functional.mse_loss(z.sigmoid(), target, reduction="sum") / 2
 
 
+def descend(case: Case, network: Any, optimizer: Any, inputs: Any, targets: Any) -> None:
+    optimizer.zero_grad()
+    (summed_loss(case, network(inputs), targets) / case.batch).backward()
+    optimizer.step()
+
+
 def forward(case: Case, network: Any, x: Any) -> Any:
     with torch.inference_mode():
         return (network(x).softmax(-1) if case.softmax else network(x).sigmoid()).numpy()
@@ -50,9 +56,7 @@ def learning(case: Case) -> Contestant:
 
     def run() -> None:
         for inputs, targets in batches:
-            optimizer.zero_grad()
-            (summed_loss(case, network(inputs), targets) / case.batch).backward()
-            optimizer.step()
+            descend(case, network, optimizer, inputs, targets)
 
     return Contestant(run, rows, lambda: forward(case, network, x))
 
@@ -60,3 +64,17 @@ def learning(case: Case) -> Contestant:
 def computing(case: Case) -> Contestant:
     network, x = model(case), torch.from_numpy(case.inputs)
     return Contestant(lambda: forward(case, network, x), case.rows)
+
+
+def trainer(case: Case, x: Any, labels: Any) -> Any:
+    """Shuffled epochs of Adam on real data, at a rate that can change."""
+    network, inputs, targets = model(case), torch.from_numpy(x), torch.from_numpy(labels)
+    optimizer = torch.optim.Adam(network.parameters(), fused=True)
+    torch.manual_seed(0)
+
+    def epoch(rate: float) -> None:
+        optimizer.param_groups[0]["lr"] = rate
+        for rows in torch.randperm(len(x)).split(case.batch):
+            descend(case, network, optimizer, inputs[rows], targets[rows])
+
+    return epoch, lambda rows: forward(case, network, torch.from_numpy(rows))

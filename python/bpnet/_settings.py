@@ -29,12 +29,14 @@ def number(
     return result
 
 
-def count(name: str, value: object, least: int = 1) -> int:
-    """Return `value` as a whole number of at least `least`."""
+def count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return `value` as a whole number from `least` to `most`."""
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most}, got {value}")
     return int(value)
 
 

@@ -8,7 +8,7 @@ from libc.math cimport NAN, isfinite
 from libc.stdint cimport int64_t, uint32_t
 
 from bpcore.arena cimport take, take_bytes
-from bpcore.call cimport Call, heed_signals, share
+from bpcore.call cimport Call, listen, share
 from bpcore.dropout cimport dropout_at
 from bpcore.gradients cimport Descent, descend
 from bpcore.losses cimport Objective, measure
@@ -21,14 +21,15 @@ from bpcore.passes cimport (
 from bpcore.rows cimport Matrix, dot_rows
 from bpcore.source cimport Samples, gather_targets, gather_weights, pick
 from bpcore.system cimport counter_store
-from bpcore.vector cimport L2_VALUES, LANES, LINE, first_lane, intp, padded, real, row_sum
+from bpcore.vector cimport L2_VALUES, L3_VALUES, LANES, LINE, first_lane, intp, padded, real, row_sum
 
 cdef enum:
     # A chunk's signals stay in the L2 cache, and each weight that is fetched does enough work.
     MOST_CHUNK_ROWS = 256
     SHORT_CHUNK_ROWS = 64
-    # In a huge network chunks are shorter, to this many multiply-adds, so that Ctrl-C is heard.
-    MOST_CHUNK_WORK = 1 << 29
+    LONG_CHUNK_ROWS = 512  # for weights that come from main memory
+    # No layer's product takes more multiply-adds than this, so that Ctrl-C is heard.
+    MOST_PRODUCT_WORK = 2000000000
     LEAST_CHUNK_ROWS = 32
     # Rows × cache lines of weights that pay for a thread: in a chunk, and in a call.
     CHUNK_WORK_FOR_A_THREAD = 20000
@@ -46,7 +47,6 @@ cdef struct Batches:
     real* losses
     double* weights
     real** transposed  # for each thread
-    int64_t refused
 
 
 # What an epoch reports. The last two are scikit-learn's: sums over the batches, each times
@@ -57,9 +57,19 @@ cdef struct Totals:
     double mean_losses, penalties
 
 
+cdef inline intp bounded_rows(const Network* network, intp rows) noexcept nogil:
+    cdef intp index, weights
+    for index in range(network.depth):
+        weights = network.layers[index].rows * network.layers[index].stride
+        rows = min(rows, max(MOST_PRODUCT_WORK // weights, LEAST_CHUNK_ROWS))
+    return rows
+
+
 cdef inline intp chunk_rows(const Network* network, intp batch) noexcept nogil:
     """The size of equal chunks that make up a batch."""
-    cdef intp most = min(max(MOST_CHUNK_WORK // network.size, LEAST_CHUNK_ROWS), MOST_CHUNK_ROWS)
+    cdef intp most = bounded_rows(
+        network, LONG_CHUNK_ROWS if network.size > L3_VALUES // 4 else MOST_CHUNK_ROWS
+    )
     cdef intp fitting = max(L2_VALUES // 2 // network.trace_size, SHORT_CHUNK_ROWS)
     if network.size < L2_VALUES // 4:  # the weights are at hand, so make room for the signals
         most = min(most, fitting // SHORT_CHUNK_ROWS * SHORT_CHUNK_ROWS)
@@ -80,14 +90,14 @@ cdef inline int open_batches(
     const Objective* objective, intp batch, bint drops,
 ) except -1 nogil:
     cdef intp i, rows = chunk_rows(network, batch), outputs = last_layer(network).neurons
-    b.call, b.samples, b.objective, b.learns, b.refused = call, samples, objective, True, 0
-    open_chunk(&b.chunk, &call.arena, network, &samples.inputs, rows, BACKWARD | drops * DROPOUT)
+    b.call, b.samples, b.objective, b.learns = call, samples, objective, True
+    open_chunk(&b.chunk, call, network, &samples.inputs, rows, BACKWARD | drops * DROPOUT)
     b.targets = take(&call.arena, rows * outputs)
     b.losses = take(&call.arena, rows * outputs)
     b.weights = <double*>take_bytes(&call.arena, rows * sizeof(double))
     b.transposed = <real**>take_bytes(&call.arena, call.threads * sizeof(real*))
     for i in range(call.threads):
-        b.transposed[i] = take_transposed(&call.arena, &b.chunk, 1)
+        b.transposed[i] = take_transposed(&b.chunk, 1)
     cdef real* ones = take(&call.arena, rows)
     for i in range(rows):
         ones[i] = 1
@@ -113,7 +123,7 @@ cdef inline void propagate_part(void* job, intp part) noexcept nogil:
         gather_targets(b.samples, b.objective, chunk.picked + span.first, targets)
         and forward(chunk, span)
     ):
-        counter_store(&b.refused, 1)
+        counter_store(&b.call.abandoned, 1)
         return
     measure(
         b.objective, last_layer(network), network.parameters, &output, targets.values,
@@ -128,17 +138,17 @@ cdef inline void descend_part(void* job, intp part) noexcept nogil:
     descend(&b.descent, part, b.call.threads)
 
 
-cdef inline double propagate(Batches* b, intp first, intp end, double* weight) except? -1 nogil:
+cdef inline double propagate(Batches* b, intp first, intp end, double* weight) noexcept nogil:
     """Take the next chunk before `end` forward and back. Return its loss, or NaN for bad data."""
     cdef Chunk* chunk = &b.chunk
     chunk.rows = min(chunk.capacity, end - first)
-    heed_signals(b.call, chunk.rows * chunk.network.size)
+    listen(b.call, chunk.rows * chunk.network.size)
     if not pick(b.samples, first, chunk.rows, chunk.picked):
         return NAN
     weight[0] += gather_weights(b.samples, chunk.picked, chunk.rows, b.weights)
     locate_inputs(chunk, b.samples.order, first)
     share(b.call, propagate_part, b)
-    if b.refused:
+    if b.call.abandoned:
         return NAN
     return first_lane(row_sum(b.losses, chunk.rows * last_layer(chunk.network).neurons))
 

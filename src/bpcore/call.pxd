@@ -13,7 +13,12 @@ from bpcore.arena cimport Arena
 from bpcore.system cimport (
     counter_add, counter_load, counter_store, float_mode, relax, set_float_mode, yield_core,
 )
-from bpcore.vector cimport intp
+from bpcore.vector cimport intp, outlined
+
+
+cdef extern from "Python.h" nogil:
+    unsigned long PyThread_get_thread_ident()
+
 
 ctypedef void (*Task)(void* job, intp part) noexcept nogil
 
@@ -32,6 +37,9 @@ cdef struct Call:
     Task task
     void* job
     int64_t unclaimed, unfinished, ended
+    int64_t abandoned  # set for bad data, or when a signal handler raises
+    void* raised  # a list, for that exception
+    unsigned long caller  # the thread
     intp work
     double next_signal_check
 
@@ -76,19 +84,32 @@ cdef inline void share(Call* call, Task task, void* job) noexcept nogil:
             spins = wait(spins)
 
 
-cdef inline int heed_signals(Call* call, intp work) except -1 nogil:
-    """Count work that was done, and now and then let Python raise KeyboardInterrupt."""
-    call.work += work
-    if call.work < WORK_BETWEEN_LOOKS:
-        return 0
-    call.work = 0
+cdef inline outlined check_signals(Call* call) noexcept nogil:
     cdef double now = monotonic()
     if now < call.next_signal_check:
-        return 0
+        return
     if call.next_signal_check:  # a short call never takes the GIL
         set_float_mode(call.callers_mode)
         with gil:
-            PyErr_CheckSignals()
+            try:
+                PyErr_CheckSignals()
+            except BaseException as error:
+                (<list>call.raised).append(error)
+                counter_store(&call.abandoned, 1)
         set_float_mode(call.mode)
     call.next_signal_check = now + MILLISECONDS_BETWEEN_SIGNALS / 1e3
-    return 0
+
+
+cdef inline void listen(Call* call, intp work) noexcept nogil:
+    """Count the caller's work, and now and then let Python handle signals."""
+    call.work += work
+    if call.work >= WORK_BETWEEN_LOOKS:
+        call.work = 0
+        check_signals(call)
+
+
+cdef inline bint is_abandoned(Call* call, intp work) noexcept nogil:
+    """Whether to stop before this much work. Any of the call's threads may ask."""
+    if work >= WORK_BETWEEN_LOOKS and PyThread_get_thread_ident() == call.caller:
+        check_signals(call)
+    return counter_load(&call.abandoned) != 0

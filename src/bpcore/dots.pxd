@@ -22,7 +22,7 @@ cdef enum:
     # A tile's sums, its rows of b and a row of a must all fit in the registers.
     A_ROWS = 4
     B_ROWS = 3 * REGISTERS // 16
-    TILE_SUMS = A_ROWS * B_ROWS
+    TILE_SUMS = A_ROWS * 6
 
 
 cdef inline inlined dot_tile(
@@ -30,7 +30,7 @@ cdef inline inlined dot_tile(
 ) noexcept nogil:
     """Dot `count` rows of b with the rows first, first + gap, … of a."""
     cdef vec[TILE_SUMS] sums
-    cdef vec[B_ROWS] across
+    cdef vec[6] across
     cdef real[TILE_SUMS + LANES] found
     cdef const real* a[A_ROWS]
     cdef const real* b = d.b.values + first_b * d.b.stride

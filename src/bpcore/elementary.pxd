@@ -6,7 +6,8 @@
 # terms, so each function takes a single division. NaN passes through all of them.
 
 from bpcore.vector cimport (
-    REAL_BYTES, at_least, at_most, by_real, madd, real, shift_into_exponent, splat, vec,
+    REAL_BYTES, absolute, at_least, at_most, by_real, madd, real, shift_into_exponent, splat, vec,
+    where_less,
 )
 
 
@@ -62,10 +63,12 @@ cdef inline vec falling_sigmoid(vec x) noexcept nogil:
 
 
 cdef inline vec half_tanh(vec x) noexcept nogil:
-    """tanh(x / 2). Near zero it is odd / even, in which nothing cancels."""
-    cdef Fraction f = expand(clamp(x, -64, 64))
-    cdef vec less = power_of_two(f.n) - splat(1), more = power_of_two(f.n) + splat(1)
-    return madd(more, f.odd, less * f.even) / madd(less, f.odd, more * f.even)
+    """tanh(x / 2). Nothing cancels near zero, and far from it the rounding of `above` does."""
+    cdef Fraction f = expand(at_least(-absolute(x), splat(-64)))
+    cdef vec power = power_of_two(f.n)
+    cdef vec above = madd(splat(-1) - power, f.odd, (splat(1) - power) * f.even)
+    cdef vec size = above / madd(power + power, f.even + f.odd, above)
+    return where_less(x, splat(0), -size, size)
 
 
 cdef inline vec log_one_plus(vec u) noexcept nogil:

@@ -12,7 +12,7 @@ from libc.string cimport memcpy, memset
 from bpcore cimport batches, inference, per_sample, steps
 from bpcore.arena cimport Arena, release, take, take_bytes
 from bpcore.batches cimport Totals, batch_threads
-from bpcore.call cimport Call, help_until_ended
+from bpcore.call cimport Call, PyThread_get_thread_ident, help_until_ended
 from bpcore.inference cimport inference_threads
 from bpcore.losses cimport Loss, Objective
 from bpcore.network cimport Activation, Layer, Network, last_layer, public_size
@@ -49,14 +49,15 @@ cdef class Scope:
 
     cdef Call call
     cdef Engine engine
-    cdef list helpers
+    cdef list helpers, raised
 
     def __cinit__(self, Engine engine not None, intp threads, bint flush_to_zero):
         self.engine = engine
         self.call.threads = threads
         self.call.callers_mode = float_mode()
         self.call.mode = self.call.callers_mode | (FLUSH_TO_ZERO if flush_to_zero else 0)
-        self.helpers = []
+        self.helpers, self.raised = [], []
+        self.call.raised, self.call.caller = <void*>self.raised, PyThread_get_thread_ident()
 
     def __dealloc__(self):
         release(&self.call.arena)
@@ -84,6 +85,8 @@ cdef class Scope:
         self.call.arena.first, self.engine.scratch.first = (
             self.engine.scratch.first, self.call.arena.first
         )
+        if self.raised:
+            raise self.raised.pop()
         return 0
 
 

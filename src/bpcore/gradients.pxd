@@ -7,7 +7,7 @@ from libc.string cimport memset
 
 from bpcore.network cimport PRELU, Layer
 from bpcore.optimizers cimport Step, prefetch_step, take_step, unpenalized
-from bpcore.passes cimport Chunk, Span, inputs_of
+from bpcore.passes cimport Chunk, Span, inputs_of, must_stop
 from bpcore.products cimport (
     BLOCK_VALUES, TILE_COLUMNS, TILE_ROWS, Product, multiply, multiply_panel, panel_columns,
     part_of,
@@ -113,6 +113,8 @@ cdef inline void descend(const Descent* d, intp part, intp parts) noexcept nogil
     cdef Matrix errors
     for index in range(chunk.network.depth - 1, -1, -1):
         layer = &chunk.network.layers[index]
+        if must_stop(chunk, layer):
+            return
         first, end = 0, layer.rows
         if parts > 1:
             each = ((layer.rows + parts - 1) // parts + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS

@@ -6,8 +6,8 @@ from libc.string cimport memset
 
 from bpcore.activations cimport differentiate
 from bpcore.arena cimport take, take_bytes
-from bpcore.batches cimport chunk_rows
-from bpcore.call cimport Call, heed_signals, share
+from bpcore.batches cimport bounded_rows, chunk_rows
+from bpcore.call cimport Call, is_abandoned, listen, share
 from bpcore.losses cimport Objective
 from bpcore.network cimport PRELU, Layer, Network, Signals, last_layer, public_size
 from bpcore.passes cimport (
@@ -28,8 +28,6 @@ cdef enum:
     SMALL_NETWORK = L2_VALUES // 3
     # Rows × cache lines of weights that pay for starting a thread.
     WORK_FOR_A_THREAD = 1 << 21
-    # Each thread's multiply-adds between looks for Ctrl-C.
-    ROUND_WORK = 1 << 27
 
 
 cdef struct Inference:
@@ -37,11 +35,10 @@ cdef struct Inference:
     const Scaling* scaling
     real* outputs
     int64_t next_row, suspect
-    intp end
 
 
 cdef inline intp inference_rows(const Network* network, intp rows) noexcept nogil:
-    return min(rows, SHORT_CHUNK if network.size < SMALL_NETWORK else LONG_CHUNK)
+    return min(rows, SHORT_CHUNK if network.size < SMALL_NETWORK else bounded_rows(network, LONG_CHUNK))
 
 
 cdef inline intp inference_threads(const Network* network, intp rows, intp allowed) noexcept nogil:
@@ -65,7 +62,9 @@ cdef inline void compute_part(void* job, intp part) noexcept nogil:
     cdef Chunk* chunk = &inference.chunks[part]
     cdef const Signals* last = &chunk.signals[chunk.network.depth - 1]
     cdef intp first = counter_add(&inference.next_row, chunk.capacity)
-    while first < inference.end:
+    while first < chunk.source.rows and not is_abandoned(chunk.call, 0):
+        if part == 0:
+            listen(chunk.call, chunk.capacity * chunk.network.size)
         if not forward_from(chunk, first):
             counter_store(&inference.suspect, 1)
         write_outputs(
@@ -80,16 +79,11 @@ cdef inline bint compute_rows(
 ) except -1 nogil:
     """Fill `outputs`; False if an input may not be finite."""
     cdef intp part, rows = inference_rows(network, source.rows)
-    cdef intp round = max(1, ROUND_WORK // (rows * network.size)) * rows * call.threads
-    cdef Inference inference = Inference(NULL, scaling, outputs, 0, 0, 0)
+    cdef Inference inference = Inference(NULL, scaling, outputs, 0, 0)
     inference.chunks = <Chunk*>take_bytes(&call.arena, call.threads * sizeof(Chunk))
     for part in range(call.threads):
-        open_chunk(&inference.chunks[part], &call.arena, network, source, rows, 0)
-    while inference.end < source.rows:
-        inference.next_row = inference.end
-        inference.end = min(inference.end + round, source.rows)
-        heed_signals(call, (inference.end - inference.next_row) * network.size)
-        share(call, compute_part, &inference)
+        open_chunk(&inference.chunks[part], call, network, source, rows, 0)
+    share(call, compute_part, &inference)
     return not inference.suspect
 
 
@@ -113,8 +107,8 @@ cdef inline int input_jacobians(
 ) except -1 nogil:
     cdef intp output, outputs = last_layer(network).neurons, width = source.columns, first = 0
     cdef Chunk chunk
-    open_chunk(&chunk, &call.arena, network, source, chunk_rows(network, source.rows), BACKWARD)
-    cdef real* transposed = take_transposed(&call.arena, &chunk, 0)
+    open_chunk(&chunk, call, network, source, chunk_rows(network, source.rows), BACKWARD)
+    cdef real* transposed = take_transposed(&chunk, 0)
     cdef Matrix target
     while first < source.rows:
         forward_from(&chunk, first)
@@ -124,7 +118,9 @@ cdef inline int input_jacobians(
                 jacobians + (first * outputs + output) * width, chunk.rows, width, outputs * width
             )
             pass_rows_back(&chunk, 0, Span(0, chunk.rows), target, transposed)
-            heed_signals(call, chunk.rows * network.size)
+            listen(call, chunk.rows * network.size)
+            if call.abandoned:
+                return 0
         first += chunk.rows
     return 0
 
@@ -164,8 +160,8 @@ cdef inline bint linearize(
     cdef intp row, output, at, outputs = last_layer(network).neurons, first = 0
     cdef intp rows = chunk_rows(network, samples.count), parameters = public_size(network)
     cdef Chunk chunk
-    open_chunk(&chunk, &call.arena, network, &samples.inputs, rows, BACKWARD | DENSE_INPUTS)
-    cdef real* transposed = take_transposed(&call.arena, &chunk, 1)
+    open_chunk(&chunk, call, network, &samples.inputs, rows, BACKWARD | DENSE_INPUTS)
+    cdef real* transposed = take_transposed(&chunk, 1)
     cdef Matrix targets = Matrix(take(&call.arena, rows * outputs), rows, outputs, outputs)
     cdef double* weights = <double*>take_bytes(&call.arena, rows * sizeof(double))
     cdef const real* y = chunk.signals[network.depth - 1].outputs

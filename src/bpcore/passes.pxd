@@ -5,6 +5,7 @@
 
 from bpcore.activations cimport activate, differentiate, is_elementwise
 from bpcore.arena cimport Arena, take, take_bytes
+from bpcore.call cimport Call, is_abandoned
 from bpcore.dots cimport Dots, dot_products
 from bpcore.dropout cimport Dropout, drop
 from bpcore.network cimport SOFTMAX, Layer, Network, Signals
@@ -30,6 +31,7 @@ cdef enum:
 
 
 cdef struct Chunk:
+    Call* call
     const Network* network
     const Source* source
     bint sparse
@@ -53,14 +55,15 @@ cdef inline intp stride_for(intp width) noexcept nogil:
 
 
 cdef inline int open_chunk(
-    Chunk* chunk, Arena* arena, const Network* network, const Source* source, intp capacity,
+    Chunk* chunk, Call* call, const Network* network, const Source* source, intp capacity,
     int uses,
 ) except -1 nogil:
+    cdef Arena* arena = &call.arena
     cdef const Layer* layer
     cdef Signals* s
     cdef intp index, size, sums_size
     cdef bint is_output, overwrites, learns = uses & BACKWARD, drops = uses & DROPOUT
-    chunk.network, chunk.source, chunk.capacity = network, source, capacity
+    chunk.call, chunk.network, chunk.source, chunk.capacity = call, network, source, capacity
     chunk.sparse = stays_sparse(source) and not uses & DENSE_INPUTS
     chunk.dropout = Dropout(0, 0, 1)
     chunk.picked = <intp*>take_bytes(arena, capacity * sizeof(intp))
@@ -111,6 +114,11 @@ cdef inline Matrix inputs_of(const Chunk* chunk, intp index, Span span) noexcept
     return x
 
 
+cdef inline bint must_stop(const Chunk* chunk, const Layer* layer) noexcept nogil:
+    """Asked before each product, because a chunk through a huge network takes long."""
+    return is_abandoned(chunk.call, chunk.rows * layer.rows * layer.stride)
+
+
 cdef inline void sum_rows(
     const Chunk* chunk, const Layer* layer, Matrix x, Matrix sums
 ) noexcept nogil:
@@ -141,6 +149,8 @@ cdef inline bint forward(const Chunk* chunk, Span span) noexcept nogil:
         gather(chunk.source, chunk.picked + span.first, inputs_of(chunk, 0, span))
     for index in range(network.depth):
         layer, s = &network.layers[index], signals_of(chunk, index, span)
+        if must_stop(chunk, layer):
+            return False
         sums = Matrix(s.sums, span.rows, layer.sums, s.sums_stride)
         if index == 0 and chunk.sparse:
             sparse_sums(layer, network.parameters, chunk.source, chunk.picked + span.first, sums)
@@ -164,9 +174,7 @@ cdef inline intp transposed_inputs(const Layer* layer) noexcept nogil:
     return min(panels * TILE_COLUMNS, padded(layer.inputs))
 
 
-cdef inline real* take_transposed(
-    Arena* arena, const Chunk* chunk, intp first_layer
-) except NULL nogil:
+cdef inline real* take_transposed(const Chunk* chunk, intp first_layer) except NULL nogil:
     """Return the room that one thread needs for `backward`."""
     cdef const Layer* layer
     cdef intp index, size = 0
@@ -174,7 +182,7 @@ cdef inline real* take_transposed(
         layer = &chunk.network.layers[index]
         if chunk.capacity >= ROWS_TO_TRANSPOSE and not layer.by_neuron:
             size = max(size, padded(layer.sums) * spread(transposed_inputs(layer)))
-    return take(arena, size)
+    return take(&chunk.call.arena, size)
 
 
 cdef inline void pass_rows_back(
@@ -213,6 +221,8 @@ cdef inline void backward(const Chunk* chunk, Span span, real* transposed) noexc
     cdef intp index
     for index in range(chunk.network.depth - 2, -1, -1):
         layer, s = &chunk.network.layers[index], signals_of(chunk, index, span)
+        if must_stop(chunk, layer + 1):
+            return
         if chunk.rows == 1:
             pass_back(chunk.network, layer + 1, chunk.signals[index + 1].deltas, s.errors)
         else:

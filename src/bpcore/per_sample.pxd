@@ -7,7 +7,7 @@ from bpcore.blocked cimport (
     History, blocked_pass_back, blocked_sums, close_history, fading, look_ahead, open_history,
     remember, settling_age,
 )
-from bpcore.call cimport Call, heed_signals
+from bpcore.call cimport Call, listen
 from bpcore.losses cimport Objective
 from bpcore.network cimport PRELU, Layer, Network, last_layer
 from bpcore.one_pass cimport update_and_sum, update_now
@@ -206,7 +206,9 @@ cdef inline double learn_rows(
                     &epoch, block.values + row * block.stride, &lesson,
                     first + row + 1 == samples.count,
                 )
-            heed_signals(call, network.size)
+            listen(call, network.size)
+            if call.abandoned:
+                return NAN
         if epoch.earlier_x != NULL and block.values == staged:  # about to be overwritten
             scale_row(waiting_x, epoch.earlier_x, 1, width)
             epoch.earlier_x = waiting_x

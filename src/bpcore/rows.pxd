@@ -143,7 +143,7 @@ cdef inline inlined combine_streams(
     Change change, int streams, const Combination* c, intp first, intp gap
 ) noexcept nogil:
     """Add the rows first, first + gap, … to the result."""
-    cdef vec[STREAMS] u, factor
+    cdef vec[8] u, factor
     cdef vec v = splat(0), total, carry = splat(c.update.carry), mask = tail_mask(c.m.columns)
     cdef intp i, at, last = last_vector(c.m.columns)
     cdef int s

@@ -65,6 +65,7 @@ cdef enum:
     # How far ahead shuffled rows are asked for, and how much of each.
     PREFETCH_ROWS = 8
     PREFETCH_BYTES = 512
+    FEW_COLUMNS = 16
 
 
 cdef inline double from_half(uint16_t bits) noexcept nogil:
@@ -139,7 +140,8 @@ cdef inline void convert(
     cdef intp row, column, step = source.column_bytes, row_bytes = source.row_bytes
     cdef const char* at
     cdef real* target
-    if llabs(step) > llabs(row_bytes) and block.rows > 1:  # stored by column
+    # The inner loop goes down the rows if they are stored that way, or are too short for a loop.
+    if block.rows > 1 and (llabs(step) > llabs(row_bytes) or block.columns < FEW_COLUMNS):
         for column in range(block.columns):
             at = <const char*>data + column * step
             for row in range(block.rows):

@@ -123,6 +123,7 @@ def restore_network(network: ActivationNetwork, state: dict[str, Any]) -> None:
 
 def describe_learner(learner: Teacher) -> dict[str, Any]:
     """Describe a learner without the network, or the other learner, that it is built on."""
+    learner._objective()  # one that cannot train its network could not be restored
     own = next(filter(None, map(public_name, type(learner).__mro__)))
     settings = {name: _describe(value) for name, value in learner._settings().items()}
     with learner.network._lock:

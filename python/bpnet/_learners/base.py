@@ -197,7 +197,8 @@ class Teacher(Persistent, ABC):
         for name, buffer in self._remembered().items():
             layout.unflatten(as_finite(name, state[name], shape, layout.dtype), buffer)
         for name in self._counters:
-            setattr(self, name, count(name[1:], state[name[1:]], 0))
+            most = 2**32 - 1 if name.endswith("seed") else 2**62  # what the kernels can hold
+            setattr(self, name, count(name[1:], state[name[1:]], 0, most))
 
     def _reset(self) -> None:
         """Forget all that was learned, as a new learner with these settings would have."""

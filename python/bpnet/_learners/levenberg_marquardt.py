@@ -9,6 +9,7 @@ import numpy as np
 
 from bpnet._config import get_threads
 from bpnet._learners.base import Teacher
+from bpnet._learners.linearization import Linearization
 from bpnet._losses import Objective, SquaredLoss
 from bpnet._network import ActivationNetwork
 from bpnet._rows import spans
@@ -20,61 +21,15 @@ from bpnet._types import Array
 MAX_PARAMETERS = 1 << 14
 # Rows of the Jacobian at a time: enough that adding up their products costs little.
 _CHUNK_ROWS = 2048
-# Rows of the Cholesky factor that are substituted at a time; NumPy has no triangular solve.
-_SOLVE_ROWS = 48
 _FIRST_DAMPING = 1e-3
 _LEAST_DAMPING = 1e-20
-_FIRST_REGULARIZATION = 1e-2
+# If the first weights can explain next to nothing, the penalty starts this far below the largest
+# curvature. It grows slowly enough for the network to find the signal before it is held back.
+_FEW_PARAMETERS = 4
+_WEAK_PENALTY = 1e-9
+_PENALTY_GROWTH = 1.5
 # Each failure raises the damping twice as steeply, so this many span the range of float64.
 _MOST_TRIES = 40
-
-
-def _solve(matrix: Array, shift: float, vector: Array) -> Array:
-    """Solve (matrix + shift I) x = vector; LinAlgError if that is not positive definite."""
-    diagonal = matrix.diagonal().copy()
-    np.fill_diagonal(matrix, diagonal + shift)
-    try:
-        lower = np.linalg.cholesky(matrix.T)  # symmetric, and this order spares a transpose
-    finally:
-        np.fill_diagonal(matrix, diagonal)
-    x = vector.copy()
-    blocks = [slice(start, start + _SOLVE_ROWS) for start in range(0, len(x), _SOLVE_ROWS)]
-    for b in blocks:
-        x[b] = np.linalg.solve(lower[b, b], x[b] - lower[b, : b.start] @ x[: b.start])
-    for b in reversed(blocks):
-        x[b] = np.linalg.solve(lower[b, b].T, x[b] - x[b.stop :] @ lower[b.stop :, b])
-    return x
-
-
-class _Linearization:
-    """The network's outputs as a linear function of its parameters, around where they are."""
-
-    def __init__(self, parameters: int) -> None:
-        self.descent = np.zeros(parameters)  # Jᵀe
-        self.gram: Array  # JᵀJ; or JJᵀ, if that is smaller and so J is kept
-        self._kept: tuple[Array, Array] | None = None
-
-    def keep(self, jacobian: Array, residuals: Array) -> None:
-        self._kept = jacobian, residuals
-        self.gram = jacobian @ jacobian.T
-        self.descent += residuals @ jacobian
-
-    def add(self, jacobian: Array, residuals: Array, is_first: bool) -> None:
-        if is_first:
-            self.gram = jacobian.T @ jacobian
-        else:
-            self.gram += jacobian.T @ jacobian
-        self.descent += residuals @ jacobian
-
-    def step(self, shift: float, pull: Array) -> Array:
-        """Solve (JᵀJ + shift I) step = Jᵀe − pull."""
-        if self._kept is None:
-            return _solve(self.gram, shift, self.descent - pull)
-        jacobian, residuals = self._kept
-        offset = pull / shift
-        return np.asarray(
-            _solve(self.gram, shift, residuals + jacobian @ offset) @ jacobian - offset
-        )
 
 
 class LevenbergMarquardtLearning(Teacher):
@@ -90,7 +45,7 @@ class LevenbergMarquardtLearning(Teacher):
     network : ActivationNetwork
     bayesian : bool, default False
         Add ``regularization |w|² / 2`` to the error, and estimate that factor from the data
-        in each epoch by MacKay's evidence rule, as MATLAB's ``trainbr`` does.
+        in each epoch by maximising MacKay's evidence, as MATLAB's ``trainbr`` does.
 
     Attributes
     ----------
@@ -144,13 +99,13 @@ class LevenbergMarquardtLearning(Teacher):
                 "use AdamLearning or ResilientBackpropagationLearning"
             )
 
-    def _linearize(self, samples: Samples, objective: Objective) -> _Linearization | None:
+    def _linearize(self, samples: Samples, objective: Objective) -> Linearization | None:
         network = self._network
         outputs, size = network.outputs_count, network._layout.count
         keeps = samples.rows * outputs < size
         step = samples.rows if keeps else min(samples.rows, max(1, _CHUNK_ROWS // outputs))
         jacobian, residuals = np.empty((step * outputs, size)), np.empty(step * outputs)
-        line = _Linearization(size)
+        line = Linearization(size)
         for index, rows in enumerate(spans(samples.rows, step, samples.row_numbers())):
             chunk = samples._replace(order=np.asarray(rows))
             filled = jacobian[: chunk.rows * outputs], residuals[: chunk.rows * outputs]
@@ -178,19 +133,20 @@ class LevenbergMarquardtLearning(Teacher):
         return error
 
     def _weigh_evidence(
-        self, line: _Linearization, samples: Samples, error: float, weights: Array
+        self, line: Linearization, samples: Samples, error: float, weights: Array
     ) -> None:
         """Set the regularization to the noise's variance over the weights'."""
-        curvatures = np.maximum(np.linalg.eigvalsh(line.gram), 0)
-        effective = float(np.sum(curvatures / (curvatures + self._regularization)))
-        rows = samples.rows
+        rows, outputs = samples.rows, self._network.outputs_count
         if samples.weights is not None:
-            rows = np.count_nonzero(samples.weights[samples.row_numbers()])
-        noise = 2 * error / max(rows * self._network.outputs_count - effective, 1)
-        estimate = float(noise * effective / (weights @ weights))
-        self._effective = effective
-        if 0 < estimate < math.inf:
-            self._regularization = estimate
+            rows = int(np.count_nonzero(samples.weights[samples.row_numbers()]))
+        factor, curvatures = line.likeliest_penalty(error, weights, rows * outputs)
+        if self._regularization:
+            factor = min(factor, _PENALTY_GROWTH * self._regularization)
+        elif np.sum(curvatures / (curvatures + factor)) < _FEW_PARAMETERS * outputs:
+            # Fresh weights are nearly linear, and would take a wiggly signal for noise.
+            factor = _WEAK_PENALTY * curvatures[-1]
+        self._regularization = float(factor)
+        self._effective = float(np.sum(curvatures / (curvatures + factor)))
 
     def _penalty(self) -> tuple[float, Array | float]:
         """Return the L2 factor, and 1 for the parameters that it applies to."""
@@ -198,7 +154,7 @@ class LevenbergMarquardtLearning(Teacher):
 
     def _take_step(
         self,
-        line: _Linearization,
+        line: Linearization,
         samples: Samples,
         objective: Objective,
         error: float,
@@ -238,7 +194,7 @@ class LevenbergMarquardtLearning(Teacher):
 
     def _set_state(self, state: dict[str, Any]) -> None:
         self.damping = state["damping"]
-        self._regularization = number("regularization", state["regularization"], 0, math.inf, "()")
+        self._regularization = number("regularization", state["regularization"], 0)
         self._effective = number("effective_parameters", state["effective_parameters"], 0)
 
     def _checkpoint(self) -> Any:
@@ -249,5 +205,5 @@ class LevenbergMarquardtLearning(Teacher):
         self._set_state(checkpoint[1])
 
     def _reset(self) -> None:
-        self._damping, self._regularization = _FIRST_DAMPING, _FIRST_REGULARIZATION
+        self._damping, self._regularization = _FIRST_DAMPING, 0.0
         self._effective = float(self._network._layout.count)

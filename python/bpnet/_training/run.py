@@ -35,7 +35,12 @@ def with_progress(items: Iterable[T], total: int, unit: str, progress: bool | No
             return
     from tqdm.auto import tqdm
 
-    yield from tqdm(remaining, total=total, initial=done, unit=unit)
+    with tqdm(total=total, initial=done, unit=unit) as bar:
+        for item in remaining:
+            try:
+                yield item
+            finally:  # the last item counts too, though its loop ends by a break
+                bar.update()
 
 
 def total_weight(name: str, samples: Samples) -> float:

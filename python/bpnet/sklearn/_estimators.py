@@ -61,7 +61,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         tags.classifier_tags.multi_label = True
         return tags
 
-    @available_if(is_stochastic)  # type: ignore[untyped-decorator]
+    @available_if(is_stochastic)
     def partial_fit(
         self, X: Data, y: Data, sample_weight: Data = None, classes: Data = None
     ) -> Self:
@@ -197,7 +197,7 @@ class MLPRegressor(RegressorMixin, BaseMLP):
         "loss": ("squared_error", "poisson"),
     }
 
-    @available_if(is_stochastic)  # type: ignore[untyped-decorator]
+    @available_if(is_stochastic)
     def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Run one epoch on these rows."""
         return self._fit(X, y, sample_weight, incremental=True)

@@ -1,0 +1,1 @@
+from bpcore.builds.baseline_float64 import Engine as Engine

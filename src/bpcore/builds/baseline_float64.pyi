@@ -1,0 +1,39 @@
+from collections.abc import Sequence
+from typing import Any
+
+# Described by bpnet._engine.Engine. bpcore reads its arguments by their fields alone.
+class Engine:
+    def __init__(self, model: Any, kernels: Sequence[tuple[str, float]]) -> None: ...
+    def compute_row(self, x: object) -> Any: ...
+    def compute(self, inputs: Any, outputs: Any, threads: int) -> bool: ...
+    def calculate_error(self, target: Any, objective: Any, weight: float, errors: Any) -> float: ...
+    def calculate_updates(
+        self, x: Any, rate: float, momentum: float, errors: Any, updates: Any
+    ) -> None: ...
+    def update_network(self, updates: Any) -> None: ...
+    def learn_row(
+        self,
+        x: object,
+        target: object,
+        objective: Any,
+        rate: float,
+        momentum: float,
+        errors: Any,
+        updates: Any,
+    ) -> float | None: ...
+    def learn_rows(
+        self,
+        samples: Any,
+        objective: Any,
+        rate: float,
+        momentum: float,
+        errors: Any,
+        updates: Any,
+        form: str,
+    ) -> float: ...
+    def learn_batches(
+        self, samples: Any, objective: Any, rule: Any, steps: int, memory: Any, threads: int
+    ) -> tuple[float, int, float, float]: ...
+    def gradient(self, samples: Any, objective: Any, gradient: Any, threads: int) -> float: ...
+    def input_jacobians(self, inputs: Any, jacobians: Any) -> None: ...
+    def linearize(self, samples: Any, objective: Any, jacobian: Any, residuals: Any) -> bool: ...

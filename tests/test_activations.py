@@ -1,0 +1,157 @@
+import dataclasses
+
+import numpy as np
+import pytest
+from support import ALL_FUNCTIONS, Softplus, assert_close, data_for, name_of
+
+import bpnet
+
+ELEMENTWISE = [function for function in ALL_FUNCTIONS if hasattr(function, "function")]
+DTYPES = [np.float64, np.float32]
+
+
+def through(library, function, x, dtype=np.float64):
+    """Apply a function by the kernels, in a network whose one weight is 1."""
+    network = library.ActivationNetwork(function, 1, 1, dtype=dtype)
+    network.layers[0].weights = [[1]]
+    return network.compute(np.asarray(x)[:, None])[:, 0]
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (bpnet.SigmoidFunction(), [1 / (1 + np.e**2), 0.5, 1 / (1 + np.e**-4)]),
+        (bpnet.BipolarSigmoidFunction(1), [2 / (1 + np.e) - 1, 0, 2 / (1 + np.e**-2) - 1]),
+        (bpnet.ThresholdFunction(), [0, 1, 1]),
+        (bpnet.SignFunction(), [-1, 1, 1]),
+        (bpnet.IdentityFunction(), [-1, 0, 2]),
+        (bpnet.TanhFunction(), np.tanh([-1, 0, 2])),
+        (bpnet.ReluFunction(), [0, 0, 2]),
+        (bpnet.LeakyReluFunction(), [-0.01, 0, 2]),
+        (bpnet.PReluFunction(), [-0.25, 0, 2]),
+        (bpnet.ExponentialFunction(), [1 / np.e, 1, np.e**2]),
+    ],
+    ids=name_of,
+)
+def test_values_follow_the_formula(every, function, expected):
+    assert_close(function.function([-1, 0, 2]), expected, 1e-15)
+    assert_close(through(every, function, [-1, 0, 2]), expected, 1e-15)
+    assert isinstance(function.function(2), float)
+
+
+@pytest.mark.parametrize("function", ELEMENTWISE, ids=name_of)
+def test_derivatives_match_finite_differences(function):
+    x = np.array([-1.5, -0.3, 0.2, 2])
+    slopes = (function.function(x + 1e-6) - function.function(x - 1e-6)) / 2e-6
+    assert_close(function.derivative(x), slopes, 1e-8)
+    if hasattr(function, "derivative2"):
+        assert_close(function.derivative2(function.function(x)), slopes, 1e-8)
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="needs a wider oracle")
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("function", "exact"),
+    [
+        (bpnet.ExponentialFunction(), np.exp),
+        (bpnet.SigmoidFunction(1), lambda x: 1 / (1 + np.exp(-x))),
+        (bpnet.TanhFunction(), np.tanh),
+    ],
+    ids=["exp", "sigmoid", "tanh"],
+)
+def test_elementary_functions_are_within_four_ulp(kernel, function, exact, dtype):
+    rng, limit = np.random.default_rng(0), -np.log(np.finfo(dtype).tiny)
+    x = [rng.uniform(-reach, reach, 100_000) for reach in (0.5, 3, 20, limit)]
+    x = np.concatenate([*x, np.geomspace(1e-30, 1, 10_000)]).astype(dtype)
+    expected = exact(x.astype(np.longdouble))
+    ulps = abs(through(bpnet, function, x, dtype) - expected) / np.spacing(
+        abs(expected).astype(dtype)
+    )
+    assert ulps.max() <= 4
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("size", [1e3, 1e30])
+class TestSaturation:
+    def test_sigmoid_and_tanh(self, every, dtype, size):
+        assert through(every, bpnet.SigmoidFunction(), [-size, size], dtype).tolist() == [0, 1]
+        assert through(every, bpnet.TanhFunction(), [-size, size], dtype).tolist() == [-1, 1]
+
+    def test_softmax_and_its_entropy(self, every, dtype, size):
+        network = every.ActivationNetwork(bpnet.SoftmaxFunction(), 1, 3, dtype=dtype)
+        network.layers[0].weights = [[1], [0], [-1]]
+        assert network.compute([[size], [-size]]).tolist() == [[1, 0, 0], [0, 0, 1]]
+        error, gradient = network.gradient([[size]], [2])
+        assert_close([error, *gradient[:3]], [2 * size, size, 0, -size], 1e-6)
+
+    def test_binary_entropy(self, every, dtype, size):
+        network = every.ActivationNetwork(bpnet.SigmoidFunction(1), 1, 1, dtype=dtype)
+        network.layers[0].weights = [[1]]
+        error, gradient = network.gradient([[size], [-size]], [0, 0], bpnet.CrossEntropyLoss())
+        assert_close([error, gradient[0]], [size, size], 1e-6)
+
+
+def test_the_exponential_covers_the_whole_range(every):
+    found = through(every, bpnet.ExponentialFunction(), [-1e30, -740, 709.7, 1e30])
+    np.testing.assert_allclose(found, [0, np.exp(-740), np.exp(709.7), np.inf], rtol=1e-15)
+
+
+def test_maxout_takes_the_largest_of_adjacent_rows(every):
+    network = every.ActivationNetwork(bpnet.MaxoutFunction(2), 1, 2)
+    network.layers[0].weights = [[1], [-1], [2], [3]]
+    assert network.compute([[-1], [2]]).tolist() == [[1, -2], [2, 6]]
+    assert network.layers[0].neurons[1].weights.tolist() == [[2], [3]]
+
+
+def test_activations_are_immutable_values():
+    assert bpnet.SigmoidFunction(2) == bpnet.SigmoidFunction() != bpnet.BipolarSigmoidFunction()
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        bpnet.SigmoidFunction().alpha = 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: bpnet.SigmoidFunction(0),
+        lambda: bpnet.SigmoidFunction(np.nan),
+        lambda: bpnet.LeakyReluFunction(-1),
+        lambda: bpnet.MaxoutFunction(0),
+        lambda: bpnet.HuberLoss(0),
+        lambda: bpnet.QuantileLoss(1),
+        lambda: bpnet.UniformWeights(1, 0),
+        lambda: bpnet.GaussianWeights(-1),
+    ],
+)
+def test_parameters_out_of_range_are_refused(make):
+    with pytest.raises(ValueError, match="must"):
+        make()
+
+
+class TestOwnActivation:
+    def test_it_learns(self):
+        network = bpnet.ActivationNetwork(Softplus(), 2, 5, 1, seed=0)
+        teacher, data = bpnet.BackPropagationLearning(network), data_for(network, 50)
+        errors = [teacher.run_epoch(*data) for _ in range(5)]
+        assert errors[-1] < errors[0]
+
+    def test_views_survive_a_change_of_kernels(self):
+        network = bpnet.ActivationNetwork(bpnet.ReluFunction(), 1, 1)
+        weights = network.layers[0].weights
+        network.set_activation_function(Softplus())
+        weights[...] = 3
+        assert network.compute([1]) == np.logaddexp(0, 3)
+
+    def test_a_subclass_of_ours_keeps_its_own_formula(self):
+        class Doubled(bpnet.TanhFunction):
+            def function(self, x):
+                return 2 * np.tanh(x)
+
+        assert through(bpnet, Doubled(), [1.0]) == 2 * np.tanh(1)
+
+    def test_one_that_takes_only_numbers_is_refused(self):
+        class Scalar(Softplus):
+            def function(self, x):
+                return x if x > 0 else 0
+
+        with pytest.raises(TypeError, match="must take an array"):
+            bpnet.ActivationNetwork(Scalar(), 1, 1)

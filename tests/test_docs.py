@@ -1,0 +1,81 @@
+"""The docstrings, the manual and the examples all run."""
+
+import doctest
+import importlib
+import inspect
+import pkgutil
+import re
+import runpy
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+import bpnet
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+MODULES = [module.name for module in pkgutil.walk_packages(bpnet.__path__, "bpnet.")]
+matplotlib.use("agg")
+
+
+def read(page):
+    return page.read_text(encoding="utf-8")
+
+
+def test_docstring_examples():
+    names = {"bpnet": bpnet, "np": np}
+    results = [doctest.testmod(importlib.import_module(m), extraglobs=names) for m in MODULES]
+    assert sum(result.failed for result in results) == 0
+    assert sum(result.attempted for result in results) > 50
+
+
+@pytest.mark.filterwarnings("default::ResourceWarning")
+@pytest.mark.parametrize("page", [p for p in PAGES if CODE.search(read(p))], ids=lambda p: p.name)
+def test_the_code_on_a_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(CODE.findall(read(page)))
+    assert "assert" in code
+    exec(compile(code, str(page), "exec"), {"__name__": "__main__"})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda p: str(p.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\((?!http)([^)#]+)", read(page))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_has_every_name_and_every_real_signature():
+    text = read(ROOT / "docs" / "reference.md")
+    assert [name for name in bpnet.__all__ if f"`{name}" not in text] == []
+    for name, arguments in re.findall(r"`(\w+)\(([^`]*)\)`", text):
+        if name in bpnet.__all__:
+            listed = [each.split("=")[0].strip(" *") for each in arguments.split(",")]
+            assert list(filter(None, listed)) == list(
+                inspect.signature(getattr(bpnet, name)).parameters
+            )
+
+
+# What each example must go on showing, as a test of the numbers that it prints.
+LESSONS = {
+    "digits": (r"accuracy ([\d.]+)%", lambda core, numpy: core == numpy > 90),
+    "xor": (r"error ([\d.]+)", lambda one, two: one > 0.1 and two < 0.001),
+    "local_minima": (r"(\d+)% of", lambda once, restarted: once < 90 and restarted > 95),
+    "vanishing_gradient": (r"accuracy (\d+)%", lambda sigmoid, relu: sigmoid < 20 and relu > 90),
+    "overfitting": (r"(\S+) on the test", lambda plain, *cured: min(cured) > plain + 0.3),
+    "forgetting": (r"(\d+)% after", lambda plain, rehearsed: plain < 30 and rehearsed > 85),
+    "regression": (r"test error ([\d.]+)", lambda raw, scaled: scaled < raw / 3),
+    "time_series": (r"error ([\d.]+)", lambda frozen, learning: learning < frozen / 3),
+}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
+def test_an_example_shows_its_lesson(path, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path(str(path))
+    pyplot.close("all")
+    pattern, holds = LESSONS[path.stem]
+    assert holds(*map(float, re.findall(pattern, capsys.readouterr().out)))

@@ -1,0 +1,225 @@
+import copy
+import io
+import json
+import os
+import pickle
+import sys
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import (
+    ALL_FUNCTIONS, DATA, LEARNERS, OwnLearner, Softplus, assert_close, data_for, name_of,
+    small_network, snapshot,
+)  # fmt: skip
+
+import bpnet
+import bpnet.reference
+
+
+def saved(model):
+    file = io.BytesIO()
+    model.save(file)
+    return file.getvalue()
+
+
+def reloaded(model):
+    network = getattr(model, "network", model)
+    library = bpnet.reference if isinstance(network, bpnet.reference.ActivationNetwork) else bpnet
+    return library.load(io.BytesIO(saved(model)))
+
+
+def pickled(model):
+    return pickle.loads(pickle.dumps(model))
+
+
+def edited(data, change, compression=zipfile.ZIP_STORED):
+    """A model file after `change(header, members)`."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    header = json.loads(members.pop("model.json"))
+    change(header, members)
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", compression) as archive:
+        for name, content in ({"model.json": json.dumps(header)} | members).items():
+            archive.writestr(name, content)
+    return file
+
+
+round_trips = pytest.mark.parametrize("trip", [reloaded, pickled, copy.deepcopy])
+
+
+@round_trips
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("make", LEARNERS.values(), ids=LEARNERS)
+def test_resumed_training_has_the_same_bits(both, trip, make, dtype):
+    functions = [bpnet.PReluFunction(), bpnet.SigmoidFunction()]
+    teacher = make(both.ActivationNetwork(functions, 3, 5, 2, seed=0, dtype=dtype))
+    data = data_for(teacher.network, 40)
+    teacher.run_epoch(*data)
+    twin = trip(teacher)
+    view = twin.network.layers[0].weights
+    assert (repr(twin), type(twin.network)) == (repr(teacher), type(teacher.network))
+    assert [twin.run_epoch(*data) for _ in "ab"] == [teacher.run_epoch(*data) for _ in "ab"]
+    np.testing.assert_equal(snapshot(twin), snapshot(teacher))
+    assert np.array_equal(view, teacher.network.layers[0].weights)
+
+
+@round_trips
+@pytest.mark.parametrize("kind", [bpnet.DeltaRuleLearning, bpnet.PerceptronLearning])
+def test_single_layer_learners(trip, kind):
+    teacher = kind(bpnet.ActivationNetwork(bpnet.SigmoidFunction(), 2, 1), 0.7)
+    assert repr(trip(teacher)) == repr(teacher)
+
+
+@round_trips
+@pytest.mark.parametrize("function", ALL_FUNCTIONS, ids=name_of)
+def test_a_network_comes_back_whole(trip, function):
+    options = {"initializer": bpnet.NguyenWidrow(), "thresholds": False}
+    network = bpnet.ActivationNetwork([function, bpnet.IdentityFunction()], 3, 4, 2, **options)
+    x, t = data_for(network, 9)
+    network.fit_scaling(pd.DataFrame(x, columns=["größe", 'a"b', "array"]), t)
+    twin = trip(network)
+    assert (repr(twin), twin.input_names) == (repr(network), network.input_names)
+    assert np.array_equal(twin.compute(x), network.compute(x))
+    for each in (twin, network):
+        each.randomize(seed=1)
+    assert saved(twin) == saved(network)
+
+
+def test_either_version_reads_the_others_files(kernel):
+    for writer, reader in ((bpnet, bpnet.reference), (bpnet.reference, bpnet)):
+        network = small_network(writer)
+        twin = reader.load(io.BytesIO(saved(network)))
+        assert type(twin) is reader.ActivationNetwork
+        assert np.array_equal(twin.get_parameters(), network.get_parameters())
+
+
+@pytest.mark.parametrize("path", sorted((DATA / "formats").glob("v*.bpnet")), ids=lambda p: p.name)
+def test_the_sample_of_each_format_version_opens_and_resumes(both, path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    for teacher in (both.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes())):
+        assert teacher.network.input_names == ("a", "b", "c")
+        assert_close(teacher.network.compute(expected["inputs"]), expected["outputs"], 1e-12)
+        teacher.run_epoch(expected["inputs"], expected["targets"])
+        assert_close(teacher.network.get_parameters(), expected["resumed"], 1e-12)
+
+
+class Noted(bpnet.BackPropagationLearning):
+    def __init__(self, network, note):
+        super().__init__(network, 0.25)
+        self._note = note
+
+
+class TestUsersCode:
+    def test_a_pickle_keeps_subclasses_attributes_and_sharing(self):
+        network = bpnet.ActivationNetwork(Softplus(), 3, 2)
+        network.label = "mine"
+        twin_network, twin = pickled((network, Noted(network, "note")))
+        assert (type(twin), twin._note, twin.learning_rate) == (Noted, "note", 0.25)
+        assert twin.network is twin_network
+        assert twin_network.label == "mine"
+        assert np.array_equal(twin_network.compute([1, 2, 3]), network.compute([1, 2, 3]))
+
+    @pytest.mark.parametrize(
+        "model",
+        [
+            bpnet.ActivationNetwork(Softplus(), 3, 2),
+            Noted(small_network(), ""),
+            bpnet.RehearsalLearning(OwnLearner(small_network()), 5),
+        ],
+        ids=name_of,
+    )
+    def test_a_model_file_refuses_it(self, model, tmp_path):
+        with pytest.raises(ValueError, match="pickle"):
+            model.save(tmp_path / "model")
+        assert not list(tmp_path.iterdir())
+
+
+class TestWriting:
+    def test_exactly_the_path_given(self, tmp_path):
+        small_network().save(str(tmp_path / "model"))
+        assert os.listdir(tmp_path) == ["model"]
+        assert bpnet.load(tmp_path / "model").inputs_count == 3
+
+    def test_a_failure_half_way_leaves_the_earlier_file(self, tmp_path, monkeypatch):
+        def disk_full(*arguments, **options):
+            raise OSError("no space left")
+
+        path = tmp_path / "model"
+        path.write_bytes(b"earlier")
+        monkeypatch.setattr("numpy.lib.format.write_array", disk_full)
+        with pytest.raises(OSError, match="no space"):
+            small_network().save(path)
+        assert (path.read_bytes(), os.listdir(tmp_path)) == (b"earlier", ["model"])
+
+    def test_a_missing_folder_is_named(self, tmp_path):
+        with pytest.raises(FileNotFoundError, match="model"):
+            small_network().save(tmp_path / "absent" / "model")
+
+    def test_weights_that_could_not_be_loaded_are_not_saved(self):
+        network = small_network()
+        network.layers[0].weights[0, 0] = np.nan
+        with pytest.raises(ValueError, match="NaN"):
+            saved(network)
+
+    @pytest.mark.skipif(sys.platform == "win32", reason="POSIX links and modes")
+    def test_a_link_and_the_mode_are_kept(self, tmp_path):
+        path, link = tmp_path / "model", tmp_path / "latest"
+        path.touch(0o600)
+        link.symlink_to(path)
+        small_network().save(link)
+        assert link.is_symlink()
+        assert (path.stat().st_mode & 0o777, path.read_bytes()) == (0o600, saved(small_network()))
+
+
+class TestDamage:
+    GOOD = saved(LEARNERS["adam"](small_network()))
+
+    def test_every_truncation_is_refused(self):
+        for size in range(0, len(self.GOOD), 7):
+            with pytest.raises(ValueError, match="damaged"):
+                bpnet.load(io.BytesIO(self.GOOD[:size]))
+
+    def test_a_flipped_byte_is_refused_or_harmless(self):
+        for at in range(len(self.GOOD)):
+            data = bytearray(self.GOOD)
+            data[at] ^= 0x55
+            try:
+                loaded = bpnet.load(io.BytesIO(data))
+            except ValueError:
+                continue
+            assert saved(loaded) == self.GOOD
+
+    @pytest.mark.parametrize("write", [pickle.dump, lambda _, file: np.savez(file, a=[1])])
+    def test_a_foreign_file_is_refused(self, write):
+        write(small_network(), file := io.BytesIO())
+        with pytest.raises(ValueError, match="not a bpnet model"):
+            bpnet.load(file)
+
+    @pytest.mark.parametrize(
+        ("message", "change"),
+        [
+            ("upgrade", lambda h, m: h.update(version=2)),
+            ("the limit is", lambda h, m: h["network"].update(sizes=[10**6, 10**6, 2])),
+            ("not stored", lambda h, m: h["network"].update(sizes=[10**4, 10**4, 2])),
+            ("10,000 layers", lambda h, m: h["network"].update(functions=[{}] * 10_001)),
+            ("the limit is", lambda h, m: h.update(padding=" " * 2**24)),
+            ("lacks 'dtype'", lambda h, m: h["network"].pop("dtype")),
+            ("belongs", lambda h, m: h["network"].update(initializer={"class": "train"})),
+            ("no class", lambda h, m: h["network"].update(functions=["relu", "relu"])),
+            ("one string", lambda h, m: h["network"].update(input_names=["a"])),
+            ("dropout", lambda h, m: h["learners"][0]["settings"].update(dropout=2)),
+            ("dropout_seed", lambda h, m: h["learners"][0]["state"].update(dropout_seed=2**70)),
+            ("reshape", lambda h, m: m.update({"0.npy": m["0.npy"].replace(b"(32,)", b"(99,)")})),
+            ("type object", lambda h, m: m.update({"0.npy": m["0.npy"].replace(b"<f8'", b"|O' ")})),
+        ],
+    )
+    def test_a_file_that_lies_is_refused(self, message, change):
+        with pytest.raises(ValueError, match=message):
+            bpnet.load(edited(self.GOOD, change))
+
+    def test_compressed_members_are_refused(self):
+        with pytest.raises(ValueError, match="compressed"):
+            bpnet.load(edited(self.GOOD, lambda h, m: None, zipfile.ZIP_DEFLATED))
