@@ -10,8 +10,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from support import (
-    ALL_FUNCTIONS, DATA, LEARNERS, OwnLearner, Softplus, assert_close, data_for, name_of,
-    small_network, snapshot,
+    ALL_FUNCTIONS,
+    DATA,
+    LEARNERS,
+    OwnLearner,
+    Softplus,
+    assert_close,
+    data_for,
+    name_of,
+    small_network,
+    snapshot,
 )  # fmt: skip
 
 import bpnet
@@ -149,7 +157,7 @@ class TestWriting:
 
         path = tmp_path / "model"
         path.write_bytes(b"earlier")
-        monkeypatch.setattr("numpy.lib.format.write_array", disk_full)
+        monkeypatch.setattr("numpy.lib.format.write_array_header_1_0", disk_full)
         with pytest.raises(OSError, match="no space"):
             small_network().save(path)
         assert (path.read_bytes(), os.listdir(tmp_path)) == (b"earlier", ["model"])

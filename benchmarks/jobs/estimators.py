@@ -23,7 +23,7 @@ LIBRARIES = {OURS: bpnet.sklearn, "scikit-learn": neural_network}
 
 
 def compare(
-    label: str, target: float, enter: Callable[[Any], Contestant], rounds: int = 3
+    label: str, target: float, enter: Callable[[Any], Contestant], rounds: int = 5
 ) -> Result:
     times = race({name: enter(module) for name, module in LIBRARIES.items()}, rounds)
     return Result(label, {name: time / 1e3 for name, time in times.items()}, target)
@@ -56,7 +56,7 @@ def estimators(shapes: list[str]) -> Iterator[Result]:
     if shapes:
         return
     for name, target in {"iris": 10, "breast_cancer": 5, "digits": 4}.items():
-        yield compare(f"fit, {name}", target, partial(fitting, *standardised(name)), 5)
+        yield compare(f"fit, {name}", target, partial(fitting, *standardised(name)))
     x, y = standardised("digits")
     frame = pd.DataFrame(x).add_prefix("pixel")
     words = scipy.sparse.random_array((2000, 20_000), density=0.002, format="csr", rng=0)

@@ -66,8 +66,7 @@ def files(shapes: list[str]) -> Iterator[Result]:
             ),
         }
         if peer := installed("PyTorch"):
-            state = peer.model(case).state_dict()
-            contestants["PyTorch"] = round_trip(partial(peer.torch.save, state), peer.torch.load)
+            contestants["PyTorch"] = round_trip(*peer.saving_and_loading(case))
         yield Result(shape, race(contestants, 3), LEVEL)
 
 
@@ -75,7 +74,9 @@ def import_milliseconds() -> float:
     code = (
         "import numpy, time; t = time.perf_counter(); import bpnet; print(time.perf_counter() - t)"
     )
-    return 1e3 * min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+    cached = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # as an installed package's code is
+    runs = (subprocess.check_output([sys.executable, "-c", code], env=cached) for _ in range(5))
+    return 1e3 * min(map(float, runs))
 
 
 def interrupt_milliseconds(call: Callable[[], object]) -> float:

@@ -59,7 +59,7 @@ def levenberg_marquardt(shapes: list[str]) -> Iterator[Result]:
             times, errors = record(fit, case)
             if not errors[-1] < errors[0]:
                 raise SystemExit(f"{name} does not learn on {shape}")
-            epoch[name] = times[EPOCHS - 1] / EPOCHS
+            epoch[name] = times[:EPOCHS][-1] / len(times[:EPOCHS])
             reached = (t for t, error in zip(times, errors, strict=True) if error <= GOAL)
             to_goal[name] = next(reached, math.inf)
         label = f"{shape}, {rows} rows"

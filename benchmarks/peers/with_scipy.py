@@ -43,5 +43,11 @@ def marquardt(case: Case, stop: Callable[[float], bool]) -> None:
 
     start = np.concatenate([np.vstack([w, 0 * w[0]]) for w in case.first_weights()], axis=None)
     least_squares(
-        lambda p: (forward(p)[2] - case.targets).ravel(), start, jacobian, callback=report
+        lambda p: (forward(p)[2] - case.targets).ravel(),
+        start,
+        jacobian,
+        callback=report,
+        ftol=None,
+        gtol=None,
+        xtol=1e-15,
     )

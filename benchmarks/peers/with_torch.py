@@ -78,3 +78,11 @@ def trainer(case: Case, x: Any, labels: Any) -> Any:
             descend(case, network, optimizer, inputs[rows], targets[rows])
 
     return epoch, lambda rows: forward(case, network, torch.from_numpy(rows))
+
+
+def saving_and_loading(case: Case) -> Any:
+    network = model(case)
+    return (
+        lambda file: torch.save(network.state_dict(), file),
+        lambda file: network.load_state_dict(torch.load(file)),
+    )

@@ -81,7 +81,7 @@ class Layout:
     def _place(self, function: Activation, inputs: int, neurons: int) -> LayerPlan:
         sums = neurons * pieces_of(function)
         work_by_neuron = sums * (self._padded(inputs) + 2 * self._line)
-        by_neuron = inputs * self._padded(sums) >= _BY_NEURON_GAIN * work_by_neuron
+        by_neuron = sums == 1 or inputs * self._padded(sums) >= _BY_NEURON_GAIN * work_by_neuron
         rows, stride = (sums, self._padded(inputs)) if by_neuron else (inputs, self._padded(sums))
         if stride * self.dtype.itemsize % _COLLIDING_BYTES == 0:
             stride += self._line
@@ -109,7 +109,7 @@ class Layout:
         start = -spare.ctypes.data % _LINE_BYTES // self.dtype.itemsize
         return spare[start : start + size]
 
-    def views(self, buffer: Array) -> Iterator[Array]:
+    def _views(self, buffer: Array) -> Iterator[Array]:
         """Yield the parameters in their public order."""
         for plan in self.plans:
             yield plan.weights(buffer)
@@ -118,10 +118,10 @@ class Layout:
                 yield plan.slopes(buffer)
 
     def flatten(self, buffer: Array) -> Array:
-        return np.concatenate(list(self.views(buffer)), axis=None)
+        return np.concatenate(list(self._views(buffer)), axis=None)
 
     def unflatten(self, vector: Array, buffer: Array) -> None:
         start = 0
-        for view in self.views(buffer):
+        for view in self._views(buffer):
             view[...] = vector[start : start + view.size].reshape(view.shape)
             start += view.size

@@ -16,7 +16,7 @@ def number(
     name: str, value: object, low: float = -math.inf, high: float = math.inf, ends: str = "[]"
 ) -> float:
     """Return `value` as a finite float from `low` to `high`; `ends` says which are included."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, float | Real):
         raise TypeError(f"{name} must be a number, got {value!r}")
     result = float(value)
     if not math.isfinite(result):

@@ -6,8 +6,8 @@
 # terms, so each function takes a single division. NaN passes through all of them.
 
 from bpcore.vector cimport (
-    REAL_BYTES, absolute, at_least, at_most, by_real, madd, real, shift_into_exponent, splat, vec,
-    where_less,
+    REAL_BYTES, absolute, at_least, at_most, by_real, exponent_into, madd, real,
+    shift_into_exponent, splat, vec, where_less,
 )
 
 
@@ -78,3 +78,10 @@ cdef inline vec log_one_plus(vec u) noexcept nogil:
     for term in range(7 if REAL_BYTES == 4 else 15, -1, -1):
         series = madd(series, s * s, splat(2.0 / (2 * term + 1)))
     return s * series
+
+
+cdef inline vec logarithm(vec x) noexcept nogil:
+    """log(x) for a normal x of at least 1."""
+    cdef vec whole = splat(by_real(12582912.0, 6755399441055744.0))  # `rounder` without the bias
+    cdef vec n = exponent_into(x, whole) - rounder()
+    return madd(n, splat(0.6931471805599453), log_one_plus(x * power_of_two(-n) - splat(1)))

@@ -47,7 +47,7 @@ cdef inline void multiply_and_step(
                 panel = part_of(p, row, strip, column, panel_columns(end - column))
                 panel.c, panel.c_stride = held, TILE_COLUMNS
                 corner = at + row * stride + column
-                if is_far:
+                if is_far or width < p.columns:
                     prefetch_step(step, panel.rows, panel.columns, corner, stride)
                 multiply_panel(&panel)
                 errors = Matrix(panel.c, panel.rows, panel.columns, TILE_COLUMNS)
@@ -88,7 +88,7 @@ cdef inline void descend_weights(
     if d.step == NULL:
         multiply(&product)
     else:
-        # While the weights are in some cache, asking for them early only costs time.
+        # While whole rows of weights come from some cache, asking early only costs time.
         is_far = 3 * chunk.network.size > L3_VALUES
         multiply_and_step(&product, d.step, at, layer.stride, is_far)
 

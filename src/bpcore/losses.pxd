@@ -2,10 +2,8 @@
 #
 # The output layer's rows, the targets and the losses have no padding between rows.
 
-from libc.math cimport log
-
 from bpcore.activations cimport differentiate, store_within
-from bpcore.elementary cimport clamp, exponential, log_one_plus
+from bpcore.elementary cimport clamp, exponential, log_one_plus, logarithm
 from bpcore.network cimport Layer, Signals
 from bpcore.vector cimport (
     LANES, absolute, at_least, at_most, first_lane, inlined, intp, load, madd, outlined, padded,
@@ -111,14 +109,19 @@ cdef inline outlined softmax_entropy(
     real ceiling, Signals s, const real* targets, real* losses
 ) noexcept nogil:
     """−log(y) = max(z) − z − log(max(y)), which holds even where y has underflowed."""
-    cdef intp row, at, width = s.stride, end = padded(s.rows * width)
-    cdef vec least, largest, total, surprise
-    for row from 0 <= row < s.rows * width by width:
-        least = splat(-log(first_lane(row_max(s.outputs + row, width))))
+    cdef intp index, row, at, width = s.stride, end = padded(s.rows * width)
+    cdef vec largest, total, surprise
+    cdef real* least = s.errors  # each row's −log(max(y)); a fused loss leaves this room unused
+    for index in range(s.rows):
+        least[index] = first_lane(row_max(s.outputs + index * width, width))
+    for index from 0 <= index < s.rows by LANES:
+        store(least + index, logarithm(splat(1) / load(least + index)))
+    for index in range(s.rows):
+        row = index * width
         largest = row_max(s.sums + row, width)
         total = row_sum(targets + row, width)
         for at from row <= at < row + width by LANES:
-            surprise = at_most(largest - load(s.sums + at) + least, splat(ceiling))
+            surprise = at_most(largest - load(s.sums + at) + splat(least[index]), splat(ceiling))
             store_within(losses, at, end, load(targets + at) * surprise)
             store_within(s.deltas, at, end, madd(-total, load(s.outputs + at), load(targets + at)))
 

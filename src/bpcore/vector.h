@@ -89,6 +89,9 @@ PRIMITIVE real first_lane(vec v) { return LANE(v, 0); }
 PRIMITIVE vec keep(vec v, vec mask) { return from_bits(to_bits(v) & to_bits(mask)); }
 PRIMITIVE vec absolute(vec v) { return from_bits(to_bits(v) & ~to_bits(splat(-0.0))); }
 PRIMITIVE vec shift_into_exponent(vec v) { return from_bits(to_bits(v) << FRACTION_BITS); }
+PRIMITIVE vec exponent_into(vec v, vec low) {
+    return from_bits(to_bits(v) >> FRACTION_BITS | to_bits(low));
+}
 
 PRIMITIVE vec where_less(vec a, vec b, vec then, vec otherwise) {
 #if VECTOR_BYTES == 64

@@ -39,7 +39,8 @@ cdef extern from "vector.h" nogil:
     vec absolute(vec value)
     vec quotient(vec a, vec b)
     vec root(vec value)
-    vec shift_into_exponent(vec value)
+    vec shift_into_exponent(vec value)  # the lowest bits become the exponent
+    vec exponent_into(vec value, vec low)  # the exponent becomes the lowest bits of `low`
     vec evens(vec a, vec b)
     vec odds(vec a, vec b)
     void prefetch(const void* address)

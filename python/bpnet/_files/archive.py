@@ -44,7 +44,8 @@ def write(state: dict[str, Any], target: File) -> None:
         archive.writestr(zipfile.ZipInfo(HEADER), header)
         for name, array in arrays.items():
             with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
-                npy.write_array(member, array, (1, 0), allow_pickle=False)
+                npy.write_array_header_1_0(member, npy.header_data_from_array_1_0(array))
+                member.write(array.reshape(-1).view(np.uint8).data)
 
 
 def read(source: File) -> Any:

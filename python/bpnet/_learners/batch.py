@@ -54,6 +54,7 @@ class MiniBatchTeacher(BatchTeacher):
     l2 = Setting(number, 0)
     dropout = Setting(number, 0, 1, "[)")
     _counters = ("_steps", "_dropout_seed")
+    _scikit_learn: ClassVar[bool] = False  # see Rule
 
     def _configure(self, batch_size: int, l2: float, dropout: float, seed: Seed) -> None:
         self.batch_size = batch_size
@@ -126,6 +127,7 @@ class GradientDescentLearning(MiniBatchTeacher):
             l2=self.l2,
             dropout=self.dropout,
             seed=self._dropout_seed,
+            scikit_learn=self._scikit_learn,
         )
 
 
@@ -207,6 +209,7 @@ class AdamLearning(MiniBatchTeacher):
             self.weight_decay,
             self.dropout,
             self._dropout_seed,
+            self._scikit_learn,
         )
 
 

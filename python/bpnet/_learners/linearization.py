@@ -59,7 +59,9 @@ class Linearization:
             _solve(self.gram, shift, residuals + jacobian @ offset) @ jacobian - offset
         )
 
-    def likeliest_penalty(self, error: float, weights: Array, residuals: int) -> tuple[float, Array]:
+    def likeliest_penalty(
+        self, error: float, weights: Array, residuals: int
+    ) -> tuple[float, Array]:
         """Return the L2 factor with the most evidence under this model, and the curvatures.
 
         MacKay's iteration finds the same factor at a minimum. Away from one it takes the

@@ -94,20 +94,31 @@ class BaseMLP(Parameters, BaseEstimator):
         """Fit the model to rows `X` and targets `y`, and return it."""
         return self._fit(X, y, sample_weight, incremental=False)
 
-    def _is_plain(self, X: Data) -> bool:
+    def _is_plain(self, X: Data, any_width: bool = False) -> bool:
         """Whether `X` needs no check but for finite values, which the kernels make."""
         return (
             type(X) is np.ndarray
             and X.ndim == 2
             and X.dtype.kind in "biuf"
-            and X.shape[1] == vars(self).get("n_features_in_")
-            and len(X) > 0
+            and (any_width or X.shape[1] == vars(self).get("n_features_in_"))
+            and X.size > 0
             and "feature_names_in_" not in vars(self)
         )
 
+    def _is_known_frame(self, X: Data) -> bool:
+        """The same for a pandas frame, whose check by scikit-learn takes half a millisecond."""
+        names = vars(self).get("feature_names_in_")
+        if names is None or not hasattr(X, "iloc") or X.ndim != 2 or len(X) == 0:
+            return False
+        dtypes = set(X.dtypes.to_numpy())
+        numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
+        return numeric and X.columns.tolist() == names.tolist()
+
     def _outputs(self, X: Data) -> Array:
         network = self.network_
-        if not self._is_plain(X):
+        if self._is_known_frame(X):
+            X = X.to_numpy()
+        elif not self._is_plain(X):
             X = validate_data(self, X, accept_sparse=_SPARSE, reset=False)
         try:
             is_row = type(X) is np.ndarray and len(X) == 1
@@ -178,11 +189,12 @@ class BaseMLP(Parameters, BaseEstimator):
         run_epochs(self, progress, samples, incremental)
 
     def _checked(self, X: Data, y: Data, first: bool) -> tuple[Data, Data]:
-        # scikit-learn's checks cost more than a small partial_fit does.
+        # scikit-learn's checks cost as much as dozens of small epochs.
         plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"
-        if not first and plain_y and self._is_plain(X) and len(y) == len(X):
+        if plain_y and self._is_plain(X, first) and len(y) == len(X):
             with np.errstate(all="ignore"):
                 if math.isfinite(X.sum() + y.sum()):
+                    self.n_features_in_ = X.shape[1]
                     return X, y
         X, y = validate_data(
             self,

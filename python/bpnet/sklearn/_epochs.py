@@ -13,7 +13,7 @@ from sklearn.model_selection import train_test_split
 
 import bpnet
 from bpnet._samples import Samples
-from bpnet.sklearn._solvers import LEARNERS, Reporter, configure, loss_of, weight_mask
+from bpnet.sklearn._solvers import LEARNERS, Marquardt, Reporter, configure, loss_of, weight_mask
 
 # The adaptive schedule divides the rate by this at each stall, until it is down to the least.
 _RATE_DIVISOR = 5
@@ -124,13 +124,13 @@ def _split(estimator: Any, samples: Samples) -> tuple[Samples, Samples]:
 
 def _learn(learner: Any, samples: Samples, report: Reporter) -> float:
     """Run an epoch, and return its loss with the penalty."""
-    if isinstance(learner, bpnet.LevenbergMarquardtLearning):
+    if type(learner) is Marquardt:
         squares = np.square(learner.network.get_parameters()) @ weight_mask(learner.network)
         error, total = learner._attempt(samples, learner._learn), report.total_weight
-        return report(error / total, vars(learner)["l2"] * float(squares) / 2 / total)
+        return report(error / total, learner.l2 * float(squares) / 2 / total)
     learner._attempt(samples, learner._learn)
     losses, penalties = learner._batch_sums
-    return report(losses / samples.rows, penalties / samples.rows)
+    return report(losses / report.rows, penalties / report.rows)
 
 
 def run_epochs(estimator: Any, progress: Progress, samples: Samples, incremental: bool) -> None:
@@ -152,10 +152,10 @@ def run_epochs(estimator: Any, progress: Progress, samples: Samples, incremental
         for _ in range(1 if incremental else estimator.max_iter):
             if shuffles:
                 estimator._random.shuffle(samples.order)
-            if progress.solver != "lm":
+            if progress.solver != "lm" and learner.learning_rate != progress.rate(estimator):
                 learner.learning_rate = progress.rate(estimator)
             loss = _learn(learner, samples, report)
-            _count_epoch(estimator, loss, samples.rows)
+            _count_epoch(estimator, loss, report.rows)
             if progress.should_stop(estimator, validation.measure() if validation else -loss):
                 return
         message = (

@@ -53,8 +53,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     loss: ClassVar[str] = "log_loss"
     _choices: ClassVar = {"solver": ("lbfgs", "sgd", "adam")}
-    _multilabel: ClassVar[bool] = False
-    _sparse_labels: ClassVar[bool] = False
+    # With no annotations, these are not parameters.
+    _multilabel = False
+    _sparse_labels = False
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -87,11 +88,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return np.asarray(np.log(self.predict_proba(X)))
 
     def _learn_classes(self, labels: Data) -> None:
+        if type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biu":
+            self.classes_, self._multilabel = np.unique(labels), False
+            return
         found = LabelBinarizer().fit(labels)
-        self.classes_: Array = found.classes_
-        vars(self).update(
-            _multilabel=found.y_type_.startswith("multilabel"), _sparse_labels=found.sparse_input_
-        )
+        self.classes_, self._multilabel = found.classes_, found.y_type_.startswith("multilabel")
+        self._sparse_labels = found.sparse_input_
 
     def _declare(self, classes: Data, y: Data, incremental: bool) -> None:
         known = "classes_" in vars(self)

@@ -12,7 +12,6 @@ import scipy.special
 from sklearn.exceptions import ConvergenceWarning
 
 import bpnet
-from bpnet._engine import Rule
 from bpnet._losses import Loss
 from bpnet._samples import Samples
 from bpnet._settings import Setting, number
@@ -32,14 +31,11 @@ class ClippedEntropy(bpnet.CrossEntropyLoss):
 
 class Descent(bpnet.GradientDescentLearning):
     momentum = Setting(number, 0, 1)
-
-    def _rule(self) -> Rule:
-        return super()._rule()._replace(scikit_learn=True)
+    _scikit_learn = True
 
 
 class Adam(bpnet.AdamLearning):
-    def _rule(self) -> Rule:
-        return super()._rule()._replace(scikit_learn=True)
+    _scikit_learn = True
 
 
 class Marquardt(bpnet.LevenbergMarquardtLearning):
@@ -90,6 +86,7 @@ class Reporter:
     def __init__(self, estimator: Any, samples: Samples) -> None:
         rows = slice(None) if samples.order is None else samples.order
         weights = None if samples.weights is None else samples.weights[rows]
+        self.rows = samples.rows
         self.total_weight = samples.rows if weights is None else float(weights.sum())
         self._factor = 1 / estimator.n_outputs_ if estimator.loss == "squared_error" else 1.0
         self._offset = 0.0
