@@ -73,7 +73,8 @@ def sanitize(*arguments: str) -> None:
         for name in ("libasan.so", "libstdc++.so")
     ]
     run(
-        *(python, "-m", "pytest", "--capture=sys", *arguments),
+        python,
+        *("-m", "pytest", "--capture=sys", *arguments),
         LD_PRELOAD=" ".join(libraries),
         ASAN_OPTIONS="detect_leaks=0",  # Python keeps memory until it exits; a test finds leaks
         PYTHONMALLOC="malloc",
@@ -88,4 +89,4 @@ if __name__ == "__main__":
     task = {"demo": demo, "test": test, "lint": lint, "sanitize": sanitize, "bench": bench}
     if len(sys.argv) < 2 or sys.argv[1] not in task:
         sys.exit(__doc__)
-    task[sys.argv[1]](*sys.argv[2:])  # type: ignore[operator]
+    task[sys.argv[1]](*sys.argv[2:])

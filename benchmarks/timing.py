@@ -22,7 +22,7 @@ FAR_BEHIND = 15
 
 class Contestant(NamedTuple):
     run: Callable[[], object]
-    count: int = 1  # the samples or calls in one run
+    units: int = 1  # the samples or calls in one run
     outputs: Callable[[], Array] | None = None  # for the case's first rows
 
 
@@ -51,7 +51,7 @@ def race(contestants: Mapping[str, Contestant], rounds: int = ROUNDS) -> dict[st
                 continue
             deadline = time.perf_counter() + ROUND_SECONDS
             while True:
-                best[name] = min(best[name], 1e6 * seconds(contestant.run) / contestant.count)
+                best[name] = min(best[name], 1e6 * seconds(contestant.run) / contestant.units)
                 if time.perf_counter() > deadline:
                     break
     return best

@@ -24,6 +24,7 @@ from support import (
 
 import bpnet
 import bpnet.reference
+from bpnet._files.state import VERSION
 
 
 def saved(model):
@@ -104,8 +105,9 @@ def test_either_version_reads_the_others_files(kernel):
         assert np.array_equal(twin.get_parameters(), network.get_parameters())
 
 
-@pytest.mark.parametrize("path", sorted((DATA / "formats").glob("v*.bpnet")), ids=lambda p: p.name)
-def test_the_sample_of_each_format_version_opens_and_resumes(both, path):
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_the_sample_of_each_format_version_opens_and_resumes(both, version):
+    path = DATA / "formats" / f"v{version}.bpnet"
     expected = json.loads(path.with_suffix(".json").read_text())
     for teacher in (both.load(path), pickle.loads(path.with_suffix(".pickle").read_bytes())):
         assert teacher.network.input_names == ("a", "b", "c")
@@ -227,6 +229,10 @@ class TestDamage:
     def test_a_file_that_lies_is_refused(self, message, change):
         with pytest.raises(ValueError, match=message):
             bpnet.load(edited(self.GOOD, change))
+
+    def test_two_models_in_one_file_are_not_mistaken_for_the_first(self):
+        with pytest.raises(ValueError, match="another model"):
+            bpnet.load(io.BytesIO(self.GOOD + saved(small_network())))
 
     def test_compressed_members_are_refused(self):
         with pytest.raises(ValueError, match="compressed"):

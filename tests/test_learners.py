@@ -56,7 +56,9 @@ class TestEveryLearner:
     def test_run_is_an_epoch_of_one_row(self, both, make):
         first, second = make(small_network(both)), make(small_network(both))
         for x, t in zip(*data_for(first.network, 4), strict=True):
+            output = second.network.compute(x)
             assert first.run(x, t) == pytest.approx(second.run_epoch([x], [t]))
+            assert_close(first.network.output, output, 1e-12)
         assert_close(first.network.get_parameters(), second.network.get_parameters(), 1e-12)
 
     def test_labels_are_one_hot_rows(self, both, make):

@@ -194,7 +194,8 @@ class TestPackage:
         run_python("""
             import pickle, sys
             import bpnet.reference as bpnet
-            network = pickle.loads(pickle.dumps(bpnet.ActivationNetwork(bpnet.TanhFunction(), 1, 1)))
+            network = bpnet.ActivationNetwork(bpnet.TanhFunction(), 1, 1)
+            network = pickle.loads(pickle.dumps(network))
             bpnet.train(bpnet.AdamLearning(network), [[1]], [0], epochs=2)
             bpnet.show_config()
             assert "bpcore" not in sys.modules

@@ -74,7 +74,7 @@ def estimators(shapes: list[str]) -> Iterator[Result]:
     }
     for label, enter in fits.items():
         yield compare(f"fit, {label}", 2, enter)
-    calls = {
+    calls: dict[str, tuple[Any, ...]] = {
         "predict, one row": (10, "predict", x, y, (x[:1],)),
         "predict_proba, one row": (10, "predict_proba", x, y, (x[:1],)),
         "predict, one row of a DataFrame": (2, "predict", frame, y, (frame[:1],)),

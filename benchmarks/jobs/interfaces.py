@@ -113,7 +113,7 @@ def limits(shapes: list[str]) -> Iterator[Result]:
 
     xor = Case("2-2-1", rule="aforge", momentum=0, fixed_rows=4)
     epochs = repeated(ours.teacher(xor).run_epoch, 2000, xor.inputs, xor.targets)
-    times = race({"train": training(xor, 2000)._replace(count=2000), "run_epoch": epochs})
+    times = race({"train": training(xor, 2000)._replace(units=2000), "run_epoch": epochs})
     yield within("train's own cost for an XOR epoch, µs", times["train"] - times["run_epoch"], 3)
 
     for rule, batch in (("aforge", 1), ("adam", 256)):
@@ -147,7 +147,7 @@ def limits(shapes: list[str]) -> Iterator[Result]:
         usual = Case("120-64-64-3", rule=rule, momentum=0.5, batch=batch, fixed_rows=40_960)
         runs = training(usual), training(replace(usual, fixed_rows=409_600))
         yield slowdown(f"train, {rule}: time for a sample at ten times the rows", *runs, 1.25)
-        small, large = (peak_bytes(each.run) / each.count for each in runs)
+        small, large = (peak_bytes(each.run) / each.units for each in runs)
         yield within(
             f"train, {rule}: memory for a sample at ten times the rows", large / small, 1.05
         )

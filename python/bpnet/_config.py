@@ -29,7 +29,7 @@ def set_threads(n: int) -> None:
     The compiled kernels give the same bits for any `n`.
     """
     global _threads
-    _threads = count("the number of threads", n)
+    _threads = count("the number of threads", n, 1, 1 << 16)
 
 
 def get_threads() -> int:

@@ -127,8 +127,8 @@ class Engine(Protocol):
     ) -> float:
         """Return the summed loss, and put its gradient in the zeroed `gradient`, if any."""
 
-    def input_jacobians(self, inputs: Array, jacobians: Array) -> None:
-        """Fill `jacobians`, rows × outputs × inputs, in scaled units."""
+    def input_jacobians(self, inputs: Array, results: Array) -> None:
+        """Fill `results`, rows × outputs × inputs, in scaled units."""
 
     def linearize(
         self, samples: Samples, objective: Objective, jacobian: Array, residuals: Array

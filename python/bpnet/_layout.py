@@ -41,7 +41,7 @@ class LayerPlan(NamedTuple):
     outputs_at: int
 
     @property
-    def count(self) -> int:
+    def parameters_count(self) -> int:
         """The number of parameters, without padding."""
         return self.sums * (self.inputs + 1 + (kernel_of(self.function) == "prelu"))
 
@@ -73,7 +73,7 @@ class Layout:
         self._line = _LINE_BYTES // dtype.itemsize
         self.size = self.trace_size = 0
         self.plans = tuple(map(self._place, functions, sizes, sizes[1:]))
-        self.count = sum(plan.count for plan in self.plans)
+        self.count = sum(plan.parameters_count for plan in self.plans)
 
     def _padded(self, count: int) -> int:
         return -(-count // self._line) * self._line

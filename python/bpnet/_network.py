@@ -14,7 +14,7 @@ from bpnet._arrays import as_array, as_finite
 from bpnet._computing import as_vector_or_rows, check_inputs, compute
 from bpnet._config import get_threads
 from bpnet._engine import Model, make_engine
-from bpnet._errors import diverged
+from bpnet._errors import DivergenceError
 from bpnet._initializers import Initializer, check_initializer
 from bpnet._layers import ActivationLayer
 from bpnet._layout import Layout
@@ -258,7 +258,7 @@ class ActivationNetwork(Persistent):
         gradient = self._layout.zeros(self._layout.size)
         error = self._error(samples, self._objective(loss), gradient)
         if not math.isfinite(error):
-            raise diverged()
+            raise DivergenceError("the loss or its gradient overflows: scale the data or weights")
         return error, self._layout.flatten(gradient)
 
     def jacobian(self, x: Data) -> Array:
@@ -313,7 +313,7 @@ def layer_gradients(
     True
     """
     gradient = network.gradient(inputs, targets, loss)[1].astype(np.float64)
-    sizes = [plan.count for plan in network._layout.plans]
+    sizes = [plan.parameters_count for plan in network._layout.plans]
     return np.array([np.linalg.norm(part) for part in np.split(gradient, np.cumsum(sizes)[:-1])])
 
 

@@ -4,12 +4,12 @@
 
 from bpcore.elementary cimport exponential, falling_sigmoid, half_tanh
 from bpcore.network cimport (
-    EXPONENTIAL, IDENTITY, LEAKY_RELU, MAXOUT, PRELU, RELU, SIGMOID, SOFTMAX, STEP, TANH,
-    Layer, Signals,
+    EXPONENTIAL, IDENTITY, LEAKY_RELU, MAXOUT, PRELU, RELU, SIGMOID, SOFTMAX, STEP, TANH, Layer,
+    Signals,
 )
 from bpcore.vector cimport (
-    LANES, at_least, at_most, inlined, intp, keep, last_vector, load, madd, outlined, padded,
-    real, row_max, row_sum, splat, store, store_first, sum_lanes, tail_mask, vec, where_less,
+    LANES, at_least, at_most, inlined, intp, keep, last_vector, load, madd, outlined, padded, real,
+    row_max, row_sum, splat, store, store_first, sum_lanes, tail_mask, vec, where_less,
 )
 
 

@@ -135,7 +135,8 @@ cdef bint describe_array(Source* source, cnp.ndarray array, Scaling scaling) noe
     source.swapped = cnp.PyArray_ISBYTESWAPPED(array)
     source.rows = cnp.PyArray_DIM(array, 0) if last else 1
     source.row_bytes = cnp.PyArray_STRIDE(array, 0) if last else 0
-    source.columns, source.column_bytes = cnp.PyArray_DIM(array, last), cnp.PyArray_STRIDE(array, last)
+    source.columns = cnp.PyArray_DIM(array, last)
+    source.column_bytes = cnp.PyArray_STRIDE(array, last)
     source.scaling, source.starts, source.indices = scaling, NULL, NULL
     return True
 

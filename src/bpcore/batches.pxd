@@ -18,10 +18,13 @@ from bpcore.passes cimport (
     BACKWARD, DROPOUT, Chunk, Span, backward, forward, locate_inputs, open_chunk, signals_of,
     take_transposed,
 )
-from bpcore.rows cimport Matrix, dot_rows
-from bpcore.source cimport Samples, gather_targets, gather_weights, pick
+from bpcore.row_dots cimport dot_rows
+from bpcore.rows cimport Matrix
+from bpcore.samples cimport Samples, gather_targets, gather_weights, pick
 from bpcore.system cimport counter_store
-from bpcore.vector cimport L2_VALUES, L3_VALUES, LANES, LINE, first_lane, intp, padded, real, row_sum
+from bpcore.vector cimport (
+    L2_VALUES, L3_VALUES, LANES, LINE, first_lane, intp, padded, real, row_sum,
+)
 
 cdef enum:
     # A chunk's signals stay in the L2 cache, and each weight that is fetched does enough work.

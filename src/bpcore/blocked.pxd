@@ -16,7 +16,8 @@ from bpcore.arena cimport Arena, take
 from bpcore.dots cimport B_ROWS, Dots, dot_products
 from bpcore.network cimport Layer, Network
 from bpcore.products cimport Product, multiply
-from bpcore.rows cimport Matrix, combine_rows, dot_rows
+from bpcore.row_dots cimport dot_rows
+from bpcore.rows cimport Matrix, combine_rows
 from bpcore.steps cimport Pace, pass_back, weighted_sums, weights_in
 from bpcore.vector cimport (
     LANES, REAL_EPSILON, intp, load, madd, outlined, real, scale_row, splat, spread, store,
@@ -146,6 +147,7 @@ cdef inline outlined look_ahead(History* h, const Matrix* block) noexcept nogil:
     make_room(h, block.rows)
     cdef Matrix coming = h.inputs, earlier = h.inputs
     cdef intp row, held = h.inputs.rows
+    cdef real* dots
     coming.values += held * coming.stride
     for row in range(block.rows):
         scale_row(
@@ -161,7 +163,8 @@ cdef inline outlined look_ahead(History* h, const Matrix* block) noexcept nogil:
         coming.rows = min(<intp>B_ROWS, block.rows - row)
         earlier.rows = held + row + coming.rows - 1
         if earlier.rows > 0:
-            dot_products(Dots(earlier, coming, NULL, h.ahead_dots + row * h.capacity, 1, h.capacity))
+            dots = h.ahead_dots + row * h.capacity
+            dot_products(Dots(earlier, coming, NULL, dots, 1, h.capacity))
         coming.values += B_ROWS * coming.stride
     h.ahead, h.next_ahead = block.rows, 0
 

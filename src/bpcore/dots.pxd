@@ -5,8 +5,8 @@
 
 from bpcore.rows cimport Matrix, stream_gap
 from bpcore.vector cimport (
-    LANE_BITS, LANES, READ_AHEAD, REGISTERS, add_pairs, empty_sum, inlined, intp, keep, last_vector, load, madd, outlined,
-    prefetch, real, splat, store, tail_mask, vec,
+    LANE_BITS, LANES, READ_AHEAD, REGISTERS, add_pairs, empty_sum, inlined, intp, keep, last_vector,
+    load, madd, outlined, prefetch, real, store, tail_mask, vec,
 )
 
 

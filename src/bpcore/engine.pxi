@@ -9,7 +9,7 @@ from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from bpcore cimport batches, inference, per_sample, steps
+from bpcore cimport batches, inference, jacobians, per_sample, steps
 from bpcore.arena cimport Arena, release, take, take_bytes
 from bpcore.batches cimport Totals, batch_threads
 from bpcore.call cimport Call, PyThread_get_thread_ident, help_until_ended
@@ -20,7 +20,8 @@ from bpcore.one_pass cimport update_if_safe
 from bpcore.optimizers cimport Optimizer, Rule, arrays_remembered
 from bpcore.per_sample cimport Form, publish_errors
 from bpcore.rows cimport Matrix
-from bpcore.source cimport Element, Samples, Scaling, Source, gather, scaled, write_outputs
+from bpcore.samples cimport Samples
+from bpcore.source cimport Element, Scaling, Source, gather, scaled, write_outputs
 from bpcore.steps cimport Lesson, Pace
 from bpcore.system cimport FLUSH_TO_ZERO, counter_store, float_mode, set_float_mode
 from bpcore.vector cimport (
@@ -30,6 +31,7 @@ from bpcore.vector cimport (
 cnp.import_array()
 
 include "arguments.pxi"
+include "scope.pxi"
 
 cdef extern from "Python.h" nogil:
     PyThreadState* PyEval_SaveThread()
@@ -40,54 +42,6 @@ cdef enum:
     STACK_VECTORS = 256 * LINE // LANES
     # A sample through fewer parameters than this is over in microseconds, and keeps the GIL.
     BRIEF_PARAMETERS = 1 << 15
-
-
-@cython.final
-@cython.internal
-cdef class Scope:
-    """The extent of a long call: its helper threads, scratch and floating-point mode."""
-
-    cdef Call call
-    cdef Engine engine
-    cdef list helpers, raised
-
-    def __cinit__(self, Engine engine not None, intp threads, bint flush_to_zero):
-        self.engine = engine
-        self.call.threads = threads
-        self.call.callers_mode = float_mode()
-        self.call.mode = self.call.callers_mode | (FLUSH_TO_ZERO if flush_to_zero else 0)
-        self.helpers, self.raised = [], []
-        self.call.raised, self.call.caller = <void*>self.raised, PyThread_get_thread_ident()
-
-    def __dealloc__(self):
-        release(&self.call.arena)
-
-    def help(self):
-        with nogil:
-            help_until_ended(&self.call)
-
-    cdef Call* open(self) except NULL:
-        # The GIL is held, so only one of several callers gets the engine's scratch.
-        self.call.arena.first, self.engine.scratch.first = self.engine.scratch.first, NULL
-        # No pool is kept: one would not survive a fork, and two callers would have to share it.
-        for _ in range(self.call.threads - 1):
-            helper = Thread(target=self.help, name="bpcore helper", daemon=True)
-            helper.start()
-            self.helpers.append(helper)
-        set_float_mode(self.call.mode)
-        return &self.call
-
-    cdef int close(self) except -1:
-        set_float_mode(self.call.callers_mode)
-        counter_store(&self.call.ended, 1)
-        for helper in self.helpers:
-            helper.join()
-        self.call.arena.first, self.engine.scratch.first = (
-            self.engine.scratch.first, self.call.arena.first
-        )
-        if self.raised:
-            raise self.raised.pop()
-        return 0
 
 
 # One sample's scratch.
@@ -153,7 +107,8 @@ cdef class Engine:
         return 0
 
     cdef bint read_input(self, object x, Row* row) except -1:
-        return read_row(x, self.inputs, &self.input_scaling, row.x) and all_finite(row.x, self.inputs)
+        cdef intp width = self.inputs
+        return read_row(x, width, &self.input_scaling, row.x) and all_finite(row.x, width)
 
     cdef bint read_target(self, object target, const Objective* objective, Row* row) except -1:
         cdef real[LINE] label
@@ -299,11 +254,9 @@ cdef class Engine:
         cdef bint finite
         if source.rows == 0:
             return True
-        cdef Scope scope = Scope(
-            self, inference_threads(&self.network, source.rows, threads), False
-        )
+        cdef Scope scope = Scope(inference_threads(&self.network, source.rows, threads), False)
         try:
-            scope.open()
+            scope.open(&self.scratch)
             with nogil:
                 finite = inference.compute_rows(
                     &scope.call, &self.network, &source, &self.output_scaling, written
@@ -319,10 +272,10 @@ cdef class Engine:
         cdef real* written = reals_of(updates, self.network.size)
         cdef Pace pace = as_pace(rate, momentum)
         cdef Form forced = FORMS[form]
-        cdef Scope scope = Scope(self, 1, True)
+        cdef Scope scope = Scope(1, True)
         cdef double loss
         try:
-            scope.open()
+            scope.open(&self.scratch)
             with nogil:
                 loss = per_sample.learn_rows(
                     &scope.call, &self.network, &rows, &wanted, pace, published, written, forced
@@ -340,10 +293,10 @@ cdef class Engine:
         cdef real* remembered = reals_of(memory, max(1, arrays) * self.network.size)
         cdef Totals totals = Totals(0, earlier, 0, 0)
         cdef Scope scope = Scope(
-            self, batch_threads(&self.network, settings.batch_size, rows.count, threads), True
+            batch_threads(&self.network, settings.batch_size, rows.count, threads), True
         )
         try:
-            scope.open()
+            scope.open(&self.scratch)
             with nogil:
                 batches.learn_batches(
                     &scope.call, &self.network, &rows, &wanted, &settings, remembered, &totals
@@ -359,11 +312,11 @@ cdef class Engine:
         cdef intp i, size = 0 if gradient is None else self.network.size
         cdef real* summed = NULL if gradient is None else reals_of(gradient, size)
         cdef Scope scope = Scope(
-            self, batch_threads(&self.network, rows.count, rows.count, threads), False
+            batch_threads(&self.network, rows.count, rows.count, threads), False
         )
         cdef double loss
         try:
-            scope.open()
+            scope.open(&self.scratch)
             with nogil:
                 loss = batches.sum_errors(&scope.call, &self.network, &rows, &wanted, summed)
                 for i in range(size):
@@ -372,16 +325,16 @@ cdef class Engine:
         finally:
             scope.close()
 
-    def input_jacobians(self, inputs, jacobians):
+    def input_jacobians(self, inputs, results):
         cdef Source source = as_source(inputs, self.inputs, self.input_scaling)
-        cdef real* written = reals_of(jacobians, source.rows * self.outputs * self.inputs)
-        cdef Scope scope = Scope(self, 1, False)
+        cdef real* written = reals_of(results, source.rows * self.outputs * self.inputs)
+        cdef Scope scope = Scope(1, False)
         if source.rows == 0:
             return
         try:
-            scope.open()
+            scope.open(&self.scratch)
             with nogil:
-                inference.input_jacobians(&scope.call, &self.network, &source, written)
+                jacobians.input_jacobians(&scope.call, &self.network, &source, written)
         finally:
             scope.close()
 
@@ -392,12 +345,12 @@ cdef class Engine:
         cdef intp parameters = public_size(&self.network)
         cdef double* matrix = <double*>data_of(jacobian, cnp.NPY_FLOAT64, count * parameters)
         cdef double* vector = <double*>data_of(residuals, cnp.NPY_FLOAT64, count)
-        cdef Scope scope = Scope(self, 1, False)
+        cdef Scope scope = Scope(1, False)
         cdef bint good
         try:
-            scope.open()
+            scope.open(&self.scratch)
             with nogil:
-                good = inference.linearize(
+                good = jacobians.linearize(
                     &scope.call, &self.network, &rows, &wanted, matrix, vector
                 )
             return good

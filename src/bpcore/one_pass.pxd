@@ -5,13 +5,12 @@
 # can share a pass over W. The update waits, with its x and δ, until that next sample comes.
 
 from bpcore.network cimport PRELU, Layer, Network
-from bpcore.rows cimport (
-    BOTH, CHAINS, WEIGHTS, Change, Combination, Update, changed, combine, fold,
-)
-from bpcore.steps cimport Pace, update_of, update_vectors, update_weights, weights_in
+from bpcore.row_dots cimport fold
+from bpcore.rows cimport BOTH, CHAINS, WEIGHTS, Change, Combination, changed, combine
+from bpcore.steps cimport Pace, update_vectors, update_weights
 from bpcore.vector cimport (
-    LANES, READ_AHEAD, add_magnitudes, by_real, empty_sum, first_lane, inlined, intp, keep, last_vector, load,
-    madd, outlined, prefetch, real, splat, store, sum_lanes, tail_mask, vec,
+    LANES, READ_AHEAD, add_magnitudes, by_real, empty_sum, first_lane, inlined, intp, keep,
+    last_vector, load, madd, outlined, prefetch, real, splat, store, sum_lanes, tail_mask, vec,
 )
 
 
@@ -69,23 +68,26 @@ cdef inline inlined update_and_dot_all(Change change, Combination c) noexcept no
             update_and_dot(change, 3, &c, first)
 
 
-cdef inline outlined update_and_sum(
-    const Network* network, const Layer* layer, Pace pace, const real* earlier_x,
-    const real* errors, real* updates, const real* x, real* sums,
-) noexcept nogil:
-    """Apply the earlier sample's update to a layer, and take x's sums."""
-    cdef Combination c = Combination(
-        weights_in(layer, network.parameters), update_of(layer, pace, earlier_x, errors, updates),
-        x, network.parameters + layer.thresholds_at, sums,
-    )
-    if layer.by_neuron and pace.carry == 0:
-        update_and_dot_all(WEIGHTS, c)
-    elif layer.by_neuron:
-        update_and_dot_all(BOTH, c)
-    elif pace.carry == 0:
-        combine(WEIGHTS, &c)
+cdef inline outlined update_and_sum_by_neuron(const Combination* c) noexcept nogil:
+    if c.update.carry == 0:
+        update_and_dot_all(WEIGHTS, c[0])
     else:
-        combine(BOTH, &c)
+        update_and_dot_all(BOTH, c[0])
+
+
+cdef inline outlined update_and_sum_by_input(const Combination* c) noexcept nogil:
+    if c.update.carry == 0:
+        combine(WEIGHTS, c)
+    else:
+        combine(BOTH, c)
+
+
+cdef inline inlined update_and_sum(const Layer* layer, const Combination* c) noexcept nogil:
+    """Apply the earlier sample's update to a layer, and take this sample's sums."""
+    if layer.by_neuron:
+        update_and_sum_by_neuron(c)
+    else:
+        update_and_sum_by_input(c)
 
 
 cdef inline outlined update_now(

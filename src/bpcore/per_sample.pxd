@@ -2,22 +2,26 @@
 
 from libc.math cimport NAN, isfinite
 
-from bpcore.arena cimport take, take_bytes
+from bpcore.activations cimport activate, differentiate
+from bpcore.arena cimport Arena, take, take_bytes
 from bpcore.blocked cimport (
     History, blocked_pass_back, blocked_sums, close_history, fading, look_ahead, open_history,
     remember, settling_age,
 )
 from bpcore.call cimport Call, listen
 from bpcore.losses cimport Objective
-from bpcore.network cimport PRELU, Layer, Network, last_layer
+from bpcore.network cimport PRELU, Layer, Network, Signals, last_layer, traced
 from bpcore.one_pass cimport update_and_sum, update_now
-from bpcore.rows cimport BOTH, Matrix
-from bpcore.source cimport Samples, gather, gather_targets, gather_weights, pick, view_in_place
+from bpcore.rows cimport BOTH, Combination, Matrix
+from bpcore.samples cimport Samples, gather_targets, gather_weights, pick
+from bpcore.source cimport gather, view_in_place
 from bpcore.steps cimport (
-    Lesson, Pace, calculate_error, calculate_updates, compute, deltas_from_errors, output_deltas,
-    outputs_from_sums, pass_back, update_network, update_vectors, weighted_sums,
+    Lesson, Pace, calculate_error, calculate_updates, compute, output_deltas, pass_back,
+    update_network, update_of, update_vectors, weighted_sums, weights_in,
 )
-from bpcore.vector cimport L1_VALUES, L2_VALUES, L3_VALUES, intp, padded, real, scale_row
+from bpcore.vector cimport (
+    L1_VALUES, L2_VALUES, L3_VALUES, first_lane, intp, padded, real, row_sum, scale_row,
+)
 
 
 cdef enum Form:
@@ -34,16 +38,24 @@ cdef enum:
     MOST_ROWS = 64
 
 
+# One layer's part in a sample, worked out beforehand: in a small network, finding the
+# addresses anew would take longer than the arithmetic.
+cdef struct Stage:
+    const Layer* layer
+    History* history  # NULL unless the layer is blocked
+    Combination sums  # with the earlier sample's update
+    Signals signals
+
+
 cdef struct Epoch:
     const Network* network
     Pace pace
     real* updates
     real* errors
-    real* trace
-    History** histories  # NULL for a layer that is not blocked
-    # The sample whose update is waiting.
-    const real* earlier_x
-    real* earlier_trace
+    # Samples take turns with two traces, since a waiting update needs the earlier one.
+    Stage* stages
+    Stage* earlier_stages
+    const real* earlier_x  # NULL before the first sample
 
 
 cdef inline intp choose_block(
@@ -71,60 +83,57 @@ cdef inline intp choose_block(
     return block if cost * corrections < weights else 0
 
 
-cdef inline real learn_fast(
+cdef inline void learn_fast(
     Epoch* epoch, const real* x, const Lesson* lesson, bint is_last
 ) noexcept nogil:
     """The four steps, with each layer's products and update in that layer's form."""
     cdef const Network* network = epoch.network
-    cdef const Layer* layer
-    cdef real* trace = epoch.trace
-    cdef real* errors = epoch.errors
-    cdef const real* inputs = x
-    cdef const real* earlier = epoch.earlier_x
-    cdef History* history
-    cdef intp index
-    for index in range(network.depth):
-        layer, history = &network.layers[index], epoch.histories[index]
-        if history != NULL:
-            blocked_sums(history, inputs, trace + layer.sums_at)
+    cdef Stage* first = epoch.stages
+    cdef Stage* last = first + network.depth - 1
+    cdef Stage* stage = first
+    cdef Stage* below
+    first.sums.factors = x
+    if first.layer.by_neuron:
+        first.sums.update.v = epoch.earlier_x
+    else:
+        first.sums.update.u = epoch.earlier_x
+    while stage <= last:
+        if stage.history != NULL:
+            blocked_sums(stage.history, stage.sums.factors, stage.signals.sums)
         elif epoch.earlier_x == NULL:
-            weighted_sums(network, layer, inputs, trace + layer.sums_at)
+            weighted_sums(network, stage.layer, stage.sums.factors, stage.signals.sums)
         else:
-            update_and_sum(
-                network, layer, epoch.pace, earlier, errors, epoch.updates, inputs,
-                trace + layer.sums_at,
-            )
-        inputs = outputs_from_sums(network, layer, trace)
-        earlier = epoch.earlier_trace + layer.outputs_at
+            update_and_sum(stage.layer, &stage.sums)
+        activate(stage.layer, network.parameters, &stage.signals)
+        stage += 1
 
-    cdef real loss = output_deltas(network, lesson, trace, errors)
-    for index in range(network.depth - 1, -1, -1):
-        layer, history = &network.layers[index], epoch.histories[index]
-        inputs = x
-        if index > 0:
-            inputs = trace + (layer - 1).outputs_at
-            if history != NULL:
-                blocked_pass_back(history, errors + layer.sums_at, errors + (layer - 1).outputs_at)
+    output_deltas(network, lesson, &last.signals)
+    while stage > first:
+        stage -= 1
+        if stage > first:
+            below = stage - 1
+            if stage.history != NULL:
+                blocked_pass_back(stage.history, stage.signals.deltas, below.signals.errors)
             else:
-                pass_back(network, layer, errors + layer.sums_at, errors + (layer - 1).outputs_at)
-            deltas_from_errors(network, layer - 1, trace, errors)
-        update_vectors(BOTH, network, layer, epoch.pace, errors, epoch.updates)
-        if history != NULL:
-            remember(history, inputs, errors + layer.sums_at)
+                pass_back(network, stage.layer, stage.signals.deltas, below.signals.errors)
+            differentiate(below.layer, network.parameters, &below.signals)
+        update_vectors(BOTH, network, stage.layer, epoch.pace, epoch.errors, epoch.updates)
+        if stage.history != NULL:
+            remember(stage.history, stage.sums.factors, stage.signals.deltas)
         elif is_last:
-            update_now(network, layer, epoch.pace, inputs, errors, epoch.updates)
-
+            update_now(
+                network, stage.layer, epoch.pace, stage.sums.factors, epoch.errors, epoch.updates
+            )
     epoch.earlier_x = x
-    epoch.trace, epoch.earlier_trace = epoch.earlier_trace, trace
-    return loss
+    epoch.stages, epoch.earlier_stages = epoch.earlier_stages, first
 
 
-cdef inline real learn_plainly(Epoch* epoch, const real* x, const Lesson* lesson) noexcept nogil:
-    compute(epoch.network, x, epoch.trace)
-    cdef real loss = calculate_error(epoch.network, lesson, epoch.trace, epoch.errors)
-    calculate_updates(epoch.network, epoch.pace, x, epoch.trace, epoch.errors, epoch.updates)
+cdef inline void learn_plainly(Epoch* epoch, const real* x, const Lesson* lesson) noexcept nogil:
+    cdef real* trace = epoch.stages.signals.sums - epoch.stages.layer.sums_at
+    compute(epoch.network, x, trace)
+    calculate_error(epoch.network, lesson, trace, epoch.errors)
+    calculate_updates(epoch.network, epoch.pace, x, trace, epoch.errors, epoch.updates)
     update_network(epoch.network, epoch.updates)
-    return loss
 
 
 cdef inline void publish_errors(
@@ -140,24 +149,45 @@ cdef inline void publish_errors(
             scale_row(errors + layer.outputs_at, scratch + layer.outputs_at, 1, layer.neurons)
 
 
+cdef inline Stage* take_stages(
+    Arena* arena, const Epoch* epoch, real* trace, const real* earlier_trace
+) except NULL nogil:
+    cdef const Network* network = epoch.network
+    cdef Stage* stages = <Stage*>take_bytes(arena, network.depth * sizeof(Stage))
+    cdef const Layer* layer
+    cdef intp index, x_at = 0  # the first layer's inputs are set for each sample
+    for index in range(network.depth):
+        layer = stages[index].layer = &network.layers[index]
+        stages[index].signals = traced(layer, trace, epoch.errors)
+        stages[index].sums = Combination(
+            weights_in(layer, network.parameters),
+            update_of(layer, epoch.pace, earlier_trace + x_at, epoch.errors, epoch.updates),
+            trace + x_at, network.parameters + layer.thresholds_at, trace + layer.sums_at,
+        )
+        x_at = layer.outputs_at
+    return stages
+
+
 cdef inline int open_epoch(
-    Epoch* epoch, Call* call, const Network* network, Pace pace, real* updates, intp samples,
+    Epoch* epoch, Arena* arena, const Network* network, Pace pace, real* updates, intp samples,
     Form form,
 ) except -1 nogil:
     cdef intp index, block, unsettled = settling_age(pace.carry, min(samples + 1, MOST_UNSETTLED))
+    cdef real* trace = take(arena, network.trace_size)
+    cdef real* other_trace = take(arena, network.trace_size)
+    cdef History* history
     epoch.network, epoch.pace, epoch.updates, epoch.earlier_x = network, pace, updates, NULL
-    epoch.errors = take(&call.arena, network.trace_size)
-    epoch.trace = take(&call.arena, network.trace_size)
-    epoch.earlier_trace = take(&call.arena, network.trace_size)
-    epoch.histories = <History**>take_bytes(&call.arena, network.depth * sizeof(History*))
+    epoch.errors = take(arena, network.trace_size)
+    epoch.stages = take_stages(arena, epoch, trace, other_trace)
+    epoch.earlier_stages = take_stages(arena, epoch, other_trace, trace)
     for index in range(0 if form == PLAIN else network.depth):
         block = choose_block(network, &network.layers[index], pace, unsettled, samples, form)
         if block:
-            epoch.histories[index] = <History*>take_bytes(&call.arena, sizeof(History))
+            history = <History*>take_bytes(arena, sizeof(History))
             open_history(
-                epoch.histories[index], &call.arena, network, &network.layers[index], pace,
-                updates, unsettled, block,
+                history, arena, network, &network.layers[index], pace, updates, unsettled, block
             )
+            epoch.stages[index].history = epoch.earlier_stages[index].history = history
     return 0
 
 
@@ -167,8 +197,8 @@ cdef inline double learn_rows(
 ) except? -1 nogil:
     """Return the summed loss, or NaN for bad data."""
     cdef Epoch epoch
-    open_epoch(&epoch, call, network, pace, updates, samples.count, form)
-    cdef History* ahead = epoch.histories[0]
+    open_epoch(&epoch, &call.arena, network, pace, updates, samples.count, form)
+    cdef History* ahead = epoch.stages.history
     cdef intp width = network.layers[0].inputs, outputs = last_layer(network).neurons
     cdef intp most = max(1, min(samples.count, MOST_ROWS, L1_VALUES // 4 // (width + outputs)))
     if ahead != NULL:
@@ -178,7 +208,8 @@ cdef inline double learn_rows(
     cdef real* staged = take(&call.arena, most * padded(width))
     cdef real* waiting_x = take(&call.arena, width)
     cdef real* targets = take(&call.arena, most * outputs)
-    cdef Lesson lesson = Lesson(objective, NULL, NULL, take(&call.arena, outputs))
+    cdef real* losses = take(&call.arena, most * outputs)
+    cdef Lesson lesson = Lesson(objective, NULL, NULL, NULL)
     cdef Matrix block
     cdef intp row, count, index, first = 0
     cdef double total = 0
@@ -197,12 +228,12 @@ cdef inline double learn_rows(
         if ahead != NULL and not fading(ahead):
             look_ahead(ahead, &block)
         for row in range(count):
-            lesson.target = targets + row * outputs
+            lesson.target, lesson.losses = targets + row * outputs, losses + row * outputs
             lesson.weight = NULL if samples.weights == NULL else &weights[row]
             if form == PLAIN:
-                total += learn_plainly(&epoch, block.values + row * block.stride, &lesson)
+                learn_plainly(&epoch, block.values + row * block.stride, &lesson)
             else:
-                total += learn_fast(
+                learn_fast(
                     &epoch, block.values + row * block.stride, &lesson,
                     first + row + 1 == samples.count,
                 )
@@ -212,11 +243,12 @@ cdef inline double learn_rows(
         if epoch.earlier_x != NULL and block.values == staged:  # about to be overwritten
             scale_row(waiting_x, epoch.earlier_x, 1, width)
             epoch.earlier_x = waiting_x
+        total += first_lane(row_sum(losses, count * outputs))
         first += count
     if not isfinite(total):
         return NAN
     for index in range(network.depth):
-        if epoch.histories[index] != NULL:
-            close_history(epoch.histories[index])
+        if epoch.stages[index].history != NULL:
+            close_history(epoch.stages[index].history)
     publish_errors(network, epoch.errors, errors)
     return total

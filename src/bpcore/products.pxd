@@ -5,8 +5,8 @@
 
 from bpcore.rows cimport Matrix
 from bpcore.vector cimport (
-    L2_VALUES, L3_VALUES, LANE_BITS, LANES, LINE, REGISTERS, empty_sum, evens, inlined, intp, load, madd, odds, outlined, padded,
-    prefetch, prefetch_far, real, splat, store, store_first, vec, vectors_in,
+    L2_VALUES, L3_VALUES, LANE_BITS, LANES, LINE, REGISTERS, empty_sum, evens, inlined, intp, load,
+    madd, odds, outlined, padded, prefetch_far, real, splat, store, store_first, vec, vectors_in,
 )
 
 

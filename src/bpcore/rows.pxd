@@ -5,8 +5,8 @@
 # neighbouring rows together, or a panel of columns, gets half the L2 cache's bandwidth.
 
 from bpcore.vector cimport (
-    LANE_BITS, LANES, LINE, REGISTERS, add_pairs, empty_sum, inlined, intp, keep, last_vector, load, madd,
-    outlined, real, splat, store, tail_mask, vec, vectors_in,
+    LANES, REGISTERS, empty_sum, inlined, intp, keep, last_vector, load, madd, outlined, real,
+    splat, store, tail_mask, vec, vectors_in,
 )
 
 
@@ -46,11 +46,6 @@ cdef enum:
     STREAMS = REGISTERS // 4
     # Independent sums that hide the latency of a multiply-add.
     CHAINS = 8
-    # Below these sizes, scattering the dot products of far rows costs more than it gains.
-    STREAMED_COLUMNS = 3 * LINE
-    STREAMED_VALUES = 128 * LINE
-    # A quarter of the L2 cache.
-    PIECE_VALUES = 4096 * LINE
 
 
 cdef inline intp stream_gap(intp rows, intp streams) noexcept nogil:
@@ -82,12 +77,11 @@ cdef inline inlined add_outer(Change change, Matrix m, const Update* update) noe
     cdef real* weights = m.values
     cdef real* previous = update.previous
     cdef vec u, carry = splat(update.carry), tail = keep(load(v + last), tail_mask(m.columns))
-    cdef int j
     for row in range(m.rows):
         u = splat(update.gain * update.u[row])
         i = 0
         while i + 4 * LANES <= last:
-            for j in range(4):
+            for _ in range(4):
                 changed(change, weights + i, previous + i, u, load(v + i), carry)
                 i += LANES
         while i < last:
@@ -104,9 +98,10 @@ cdef inline inlined combine_row(
     cdef real* weights = c.m.values + row * c.m.stride
     cdef real* previous = c.update.previous + row * c.m.stride
     cdef vec w, u = splat(c.update.u[row]), factor = splat(c.factors[row])
+    cdef vec carry = splat(c.update.carry)
     cdef int i
     for i in range(vectors):
-        w = changed(change, weights + i * LANES, previous + i * LANES, u, v[i], splat(c.update.carry))
+        w = changed(change, weights + i * LANES, previous + i * LANES, u, v[i], carry)
         sums[i] = madd(factor, w, sums[i])
 
 
@@ -125,9 +120,12 @@ cdef inline inlined combine_narrow(Change change, int vectors, Combination c) no
         for way in range(ways):
             combine_row(change, vectors, &c, row + way, v, sums + way * vectors)
         row += ways
-    for way in range(ways - 1):
-        if row + way < c.m.rows:
-            combine_row(change, vectors, &c, row + way, v, sums + way * vectors)
+    if ways == 4 and row + 2 <= c.m.rows:
+        combine_row(change, vectors, &c, row, v, sums + vectors)
+        combine_row(change, vectors, &c, row + 1, v, sums + 2 * vectors)
+        row += 2
+    if ways > 1 and row < c.m.rows:
+        combine_row(change, vectors, &c, row, v, sums)
     for i in range(vectors):
         if c.start != NULL:
             sums[(ways - 1) * vectors + i] += load(c.start + i * LANES)
@@ -193,6 +191,16 @@ cdef inline inlined combine_wide(Change change, Combination c) noexcept nogil:
         c.start = c.result
 
 
+cdef inline outlined combine_any_wide(Change change, const Combination* c) noexcept nogil:
+    """Apart from `combine`, so that narrow matrices do not pay for saving its registers."""
+    if change == NOTHING:
+        combine_wide(NOTHING, c[0])
+    elif change == WEIGHTS:
+        combine_wide(WEIGHTS, c[0])
+    else:
+        combine_wide(BOTH, c[0])
+
+
 cdef inline inlined combine(Change change, const Combination* c) noexcept nogil:
     cdef intp vectors = vectors_in(c.m.columns)
     if vectors == 1:
@@ -204,7 +212,7 @@ cdef inline inlined combine(Change change, const Combination* c) noexcept nogil:
     elif vectors == 4:
         combine_narrow(change, 4, c[0])
     elif vectors > NARROW_VECTORS:
-        combine_wide(change, c[0])
+        combine_any_wide(change, c)
     elif vectors == 5:
         combine_narrow(change, 5, c[0])
     elif vectors == 6:
@@ -222,104 +230,3 @@ cdef inline outlined combine_rows(
     cdef Update none = Update(m.values, factors, NULL, 0, 0)
     cdef Combination c = Combination(m[0], none, factors, start, result)
     combine(NOTHING, &c)
-
-
-cdef inline inlined fold(vec* sums, int count, intp lanes_used) noexcept nogil:
-    """Sum the lanes of `count` vectors, a power of two, into the first lanes of the first."""
-    cdef int i, level, left = count
-    for level in range(LANE_BITS):
-        if left > 1:
-            left //= 2
-            for i in range(left):
-                sums[i] = add_pairs(sums[2 * i], sums[2 * i + 1])
-        elif count > 1 or lanes_used > 1 << level:
-            sums[0] = add_pairs(sums[0], sums[0])
-
-
-cdef inline inlined dot_some(
-    int count, const real* rows, intp stride, intp present, intp columns, const real* x, vec* dots
-) noexcept nogil:
-    """Dot `count` rows with x, a power of two up to LANES; the last present one fills in."""
-    cdef vec[16] sums
-    cdef const real* row[16]
-    cdef int r, way, ways = max(1, min(4, CHAINS // count))
-    cdef intp i = 0, last = last_vector(columns)
-    cdef vec tail = keep(load(x + last), tail_mask(columns))
-    for r in range(count):
-        row[r] = rows + min(r, present - 1) * stride
-        sums[r] = empty_sum()
-    if ways > 1 and last >= ways * LANES:
-        for r in range(count, ways * count):
-            sums[r] = empty_sum()
-        while i + ways * LANES <= last:
-            for way in range(ways):
-                for r in range(count):
-                    sums[way * count + r] = madd(
-                        load(row[r] + i), load(x + i), sums[way * count + r]
-                    )
-                i += LANES
-        for way in range(1, ways):
-            for r in range(count):
-                sums[r] += sums[way * count + r]
-    while i < last:
-        for r in range(count):
-            sums[r] = madd(load(row[r] + i), load(x + i), sums[r])
-        i += LANES
-    for r in range(count):
-        sums[r] = madd(load(row[r] + last), tail, sums[r])
-    fold(sums, count, columns)
-    dots[0] = sums[0]
-
-
-cdef inline inlined dot_group(
-    const real* rows, intp stride, intp present, intp columns, const real* x, vec* dots
-) noexcept nogil:
-    """Dot up to LANES rows with x, one in each lane."""
-    if present >= LANES:
-        dot_some(LANES, rows, stride, LANES, columns, x, dots)
-    elif present == 1:
-        dot_some(1, rows, stride, 1, columns, x, dots)
-    elif present == 2:
-        dot_some(2, rows, stride, 2, columns, x, dots)
-    elif present <= 4:
-        dot_some(4, rows, stride, present, columns, x, dots)
-    elif present <= 8:
-        dot_some(8, rows, stride, present, columns, x, dots)
-    else:
-        dot_some(16, rows, stride, present, columns, x, dots)
-
-
-cdef inline outlined dot_streams(
-    Matrix m, const real* x, const real* start, real* result
-) noexcept nogil:
-    """Takes pieces from the last to the first, to begin with what `combine` left in cache."""
-    cdef int most = min(<int>LANES, <int>STREAMS)
-    cdef intp first, lane, row, gap = stream_gap(m.rows, most)
-    cdef intp present, fewest = m.rows // gap, longer = m.rows % gap
-    cdef real[LANES] lanes
-    cdef vec dots
-    store(result + last_vector(m.rows), splat(0))
-    cdef intp end = gap, piece = max(1, PIECE_VALUES // (most * m.stride))
-    while end > 0:
-        for first in range(max(0, end - piece), end):
-            present = fewest + (first < longer)
-            dot_some(most, m.values + first * m.stride, gap * m.stride, present, m.columns, x, &dots)
-            store(lanes, dots)
-            for lane in range(present):
-                row = first + lane * gap
-                result[row] = lanes[lane] if start == NULL else lanes[lane] + start[row]
-        end -= piece
-
-
-cdef inline outlined dot_rows(
-    const Matrix* m, const real* x, const real* start, real* result
-) noexcept nogil:
-    """result = start + matrix · x, written in whole vectors. The matrix's padding is finite."""
-    cdef intp first
-    cdef vec dots
-    if m.rows > LANES and m.columns > STREAMED_COLUMNS and m.rows * m.stride > STREAMED_VALUES:
-        dot_streams(m[0], x, start, result)
-        return
-    for first from 0 <= first < m.rows by LANES:
-        dot_group(m.values + first * m.stride, m.stride, m.rows - first, m.columns, x, &dots)
-        store(result + first, dots if start == NULL else dots + load(start + first))

@@ -4,12 +4,11 @@
 # Inputs are not scanned for NaN. One that is not finite makes every sum of the first layer
 # so, and the kernels look there.
 
-from libc.math cimport INFINITY, NAN, ldexp
-from libc.stdint cimport int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.math cimport INFINITY, NAN
+from libc.stdint cimport int16_t, int32_t, int64_t, int8_t, uint16_t, uint32_t, uint64_t, uint8_t
 from libc.stdlib cimport llabs
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
-from bpcore.losses cimport Objective
 from bpcore.rows cimport Matrix
 from bpcore.vector cimport LANES, inlined, intp, load, outlined, prefetch, real, store
 
@@ -38,14 +37,6 @@ cdef struct Source:
     const intp* indices
 
 
-cdef struct Samples:
-    Source inputs, targets
-    const intp* labels  # in place of the targets, or NULL
-    const double* weights  # or NULL
-    const intp* order  # or NULL
-    intp count
-
-
 cdef union Bytes:
     char[16] raw
     double float64
@@ -70,7 +61,8 @@ cdef enum:
 
 cdef inline double from_half(uint16_t bits) noexcept nogil:
     cdef int exponent = bits >> 10 & 31, fraction = bits & 1023
-    cdef double value = ldexp(fraction + 1024 * (exponent > 0), max(exponent, 1) - 25)
+    cdef int64_t units = <int64_t>(fraction + 1024 * (exponent > 0)) << max(exponent - 1, 0)
+    cdef double value = units / 16777216.0  # the smallest subnormal is 2^-24
     if exponent == 31:
         value = NAN if fraction else INFINITY
     return -value if bits >> 15 else value
@@ -114,6 +106,7 @@ ctypedef fused common:
     float
     int64_t
     int32_t
+    int16_t
     uint8_t
     char
 
@@ -223,6 +216,8 @@ cdef inline outlined gather(const Source* source, const intp* picked, Matrix blo
         convert(source, <const int64_t*>source.data, picked, block)
     elif source.element == INT32 and not source.swapped:
         convert(source, <const int32_t*>source.data, picked, block)
+    elif source.element == INT16 and not source.swapped:
+        convert(source, <const int16_t*>source.data, picked, block)
     elif source.element == UINT8 or source.element == BOOLEAN:
         convert(source, <const uint8_t*>source.data, picked, block)
     else:
@@ -241,51 +236,6 @@ cdef inline bint view_in_place(
         return False
     block.values = <real*>source.data + first * stride
     block.stride = stride
-    return True
-
-
-cdef inline bint pick(const Samples* samples, intp first, intp count, intp* picked) noexcept nogil:
-    """Write the row numbers of a block; False if one is out of range."""
-    cdef bint bad = False
-    cdef intp i
-    for i in range(count):
-        picked[i] = first + i if samples.order == NULL else samples.order[first + i]
-        bad |= <size_t>picked[i] >= <size_t>samples.inputs.rows
-    return not bad
-
-
-cdef inline double gather_weights(
-    const Samples* samples, const intp* picked, intp count, double* weights
-) noexcept nogil:
-    """Fill `weights` if the samples have any, and return their total."""
-    cdef double total = 0
-    cdef intp i
-    if samples.weights == NULL:
-        return count
-    for i in range(count):
-        weights[i] = samples.weights[picked[i]]
-        total += weights[i]
-    return total
-
-
-cdef inline bint gather_targets(
-    const Samples* samples, const Objective* objective, const intp* picked, Matrix block
-) noexcept nogil:
-    """Fill an unpadded block; False for a label or a target out of range. NaN shows in the loss."""
-    cdef intp i, label
-    cdef real low = objective.low, high = objective.high
-    cdef bint bad = False
-    if samples.labels == NULL:
-        gather(&samples.targets, picked, block)
-        for i in range(block.rows * block.columns):
-            bad |= (block.values[i] < low) | (block.values[i] > high)
-        return not bad
-    memset(block.values, 0, block.rows * block.columns * sizeof(real))
-    for i in range(block.rows):
-        label = samples.labels[picked[i]]
-        if <size_t>label >= <size_t>block.columns:
-            return False
-        block.values[i * block.columns + label] = 1
     return True
 
 

@@ -14,7 +14,7 @@ cdef inline bint stays_sparse(const Source* source) noexcept nogil:
     """Whether to skip the zeros, or else fill them in a block at a time. Scaling fills them."""
     if source.starts == NULL or source.scaling.mean != NULL:
         return False
-    return <double>source.starts[source.rows] * DENSE_ADVANTAGE < <double>source.rows * source.columns
+    return source.starts[source.rows] / <double>source.rows * DENSE_ADVANTAGE < source.columns
 
 
 cdef inline void add_scaled(
@@ -40,7 +40,9 @@ cdef inline outlined sparse_sums(
         for entry in range(source.starts[picked[row]], source.starts[picked[row] + 1]):
             column = source.indices[entry]
             if layer.by_neuron:
-                add_scaled(target, 1, weights + column, layer.stride, <real>values[entry], layer.sums)
+                add_scaled(
+                    target, 1, weights + column, layer.stride, <real>values[entry], layer.sums
+                )
             else:
                 add_scaled(
                     target, 1, weights + column * layer.stride, 1, <real>values[entry], layer.sums

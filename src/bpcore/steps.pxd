@@ -6,9 +6,11 @@
 from bpcore.activations cimport activate, differentiate
 from bpcore.losses cimport Objective, measure
 from bpcore.network cimport PRELU, Layer, Network, Signals, last_layer, traced
-from bpcore.rows cimport UPDATES, Change, Matrix, Update, add_outer, combine_rows, dot_rows
+from bpcore.row_dots cimport dot_rows
+from bpcore.rows cimport UPDATES, Change, Matrix, Update, add_outer, changed, combine_rows
 from bpcore.vector cimport (
-    LANES, first_lane, inlined, intp, load, outlined, padded, real, row_sum, store,
+    LANES, first_lane, inlined, intp, keep, last_vector, load, outlined, padded, real, row_sum,
+    splat, store, tail_mask, vec,
 )
 
 
@@ -28,25 +30,29 @@ cdef struct Lesson:
 cdef inline void compute(const Network* network, const real* x, real* trace) noexcept nogil:
     """y = f(W x + thresholds), layer by layer."""
     cdef const Layer* layer
+    cdef Signals signals
     cdef intp index
     for index in range(network.depth):
         layer = &network.layers[index]
-        weighted_sums(network, layer, x, trace + layer.sums_at)
-        x = outputs_from_sums(network, layer, trace)
+        signals = traced(layer, trace, trace)
+        weighted_sums(network, layer, x, signals.sums)
+        activate(layer, network.parameters, &signals)
+        x = signals.outputs
 
 
 cdef inline real calculate_error(
     const Network* network, const Lesson* lesson, real* trace, real* errors
 ) noexcept nogil:
     """δ = (target − y) f'(y) at the output, and δ = (Wᵀ δ) f'(y) below it."""
-    cdef real loss = output_deltas(network, lesson, trace, errors)
-    cdef const Layer* layer
-    cdef intp index
-    for index in range(network.depth - 1, 0, -1):
-        layer = &network.layers[index]
-        pass_back(network, layer, errors + layer.sums_at, errors + (layer - 1).outputs_at)
-        deltas_from_errors(network, layer - 1, trace, errors)
-    return loss
+    cdef const Layer* layer = last_layer(network)
+    cdef Signals signals = traced(layer, trace, errors)
+    output_deltas(network, lesson, &signals)
+    while layer > network.layers:
+        pass_back(network, layer, signals.deltas, errors + (layer - 1).outputs_at)
+        layer -= 1
+        signals = traced(layer, trace, errors)
+        differentiate(layer, network.parameters, &signals)
+    return first_lane(row_sum(lesson.losses, last_layer(network).neurons))
 
 
 cdef inline void calculate_updates(
@@ -101,31 +107,13 @@ cdef inline inlined pass_back(
         dot_rows(&weights, deltas, NULL, input_errors)
 
 
-cdef inline const real* outputs_from_sums(
-    const Network* network, const Layer* layer, real* trace
+cdef inline inlined output_deltas(
+    const Network* network, const Lesson* lesson, const Signals* signals
 ) noexcept nogil:
-    cdef Signals signals = traced(layer, trace, trace)
-    activate(layer, network.parameters, &signals)
-    return signals.outputs
-
-
-cdef inline inlined deltas_from_errors(
-    const Network* network, const Layer* layer, real* trace, real* errors
-) noexcept nogil:
-    cdef Signals signals = traced(layer, trace, errors)
-    differentiate(layer, network.parameters, &signals)
-
-
-cdef inline real output_deltas(
-    const Network* network, const Lesson* lesson, real* trace, real* errors
-) noexcept nogil:
-    cdef const Layer* layer = last_layer(network)
-    cdef Signals signals = traced(layer, trace, errors)
     measure(
-        lesson.objective, layer, network.parameters, &signals, lesson.target, lesson.weight,
-        lesson.losses,
+        lesson.objective, last_layer(network), network.parameters, signals, lesson.target,
+        lesson.weight, lesson.losses,
     )
-    return first_lane(row_sum(lesson.losses, layer.neurons))
 
 
 cdef inline Update update_of(
@@ -146,20 +134,35 @@ cdef inline inlined update_weights(
     add_outer(change, weights_in(layer, network.parameters), &update)
 
 
+cdef inline inlined update_vector(
+    Change change, Pace pace, real* values, real* updates, const real* errors, intp count
+) noexcept nogil:
+    cdef intp i, last = last_vector(count)
+    cdef vec gain = splat(pace.gain), carry = splat(pace.carry)
+    for i from 0 <= i < last by LANES:
+        changed(change, values + i, updates + i, gain, load(errors + i), carry)
+    changed(
+        change, values + last, updates + last, gain, keep(load(errors + last), tail_mask(count)),
+        carry,
+    )
+
+
 cdef inline inlined update_vectors(
     Change change, const Network* network, const Layer* layer, Pace pace, const real* errors,
     real* updates,
 ) noexcept nogil:
     """Thresholds and slopes learn like weights whose input is 1."""
-    cdef real one = 1
-    cdef Update update = Update(NULL, &one, NULL, pace.carry, pace.gain)
-    cdef real* parameters = network.parameters
+    cdef intp at = layer.thresholds_at
     if network.has_thresholds:
-        update.previous, update.v = updates + layer.thresholds_at, errors + layer.sums_at
-        add_outer(change, Matrix(parameters + layer.thresholds_at, 1, layer.sums, 0), &update)
+        update_vector(
+            change, pace, network.parameters + at, updates + at, errors + layer.sums_at, layer.sums
+        )
     if layer.activation == PRELU:
-        update.previous, update.v = updates + layer.slopes_at, errors + layer.outputs_at
-        add_outer(change, Matrix(parameters + layer.slopes_at, 1, layer.neurons, 0), &update)
+        at = layer.slopes_at
+        update_vector(
+            change, pace, network.parameters + at, updates + at, errors + layer.outputs_at,
+            layer.neurons,
+        )
 
 
 cdef inline outlined add(real* target, const real* source, intp at, intp count) noexcept nogil:

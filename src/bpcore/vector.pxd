@@ -109,8 +109,8 @@ cdef inline vec row_sum(const real* row, intp count) noexcept nogil:
 cdef inline vec row_max(const real* row, intp count) noexcept nogil:
     """The largest of `count` values, in every lane."""
     cdef intp i, last = last_vector(count)
-    cdef vec outside = keep(splat(1), tail_mask(count))
-    cdef vec best = where_less(outside, splat(1), splat(row[0]), load(row + last))
+    cdef vec inside = keep(splat(1), tail_mask(count))
+    cdef vec best = where_less(inside, splat(1), splat(row[0]), load(row + last))
     for i from 0 <= i < last by LANES:
         best = at_least(load(row + i), best)
     for _ in range(LANE_BITS):

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import zipfile
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -20,7 +21,7 @@ _ARRAY_TYPES = ("<f8", "<f4", "<u8")
 # What the readers of ZIP, JSON and NumPy's format, and our constructors, raise for damage.
 DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError),
-    *(RuntimeError, zipfile.BadZipFile),
+    *(RuntimeError, TokenError, zipfile.BadZipFile),
 )
 
 
@@ -67,11 +68,14 @@ def _check_header_size(size: int) -> None:
 
 
 def _read(file: IO[bytes]) -> Any:
-    file_size = file.seek(0, os.SEEK_END)
+    position, file_size = file.tell(), file.seek(0, os.SEEK_END)
     with zipfile.ZipFile(file) as archive:
         members = {member.filename: member for member in archive.infolist()}
         if HEADER not in members:
             raise ValueError(f"it has no {HEADER}")
+        # ZIP is read from its end, so of two models in one file it would find only the second.
+        if min(member.header_offset for member in members.values()) not in (0, position):
+            raise ValueError("other data, or another model, comes before it")
         # With nothing compressed and nothing read twice, memory is bounded by the file's size.
         if any(member.compress_type != zipfile.ZIP_STORED for member in members.values()):
             raise ValueError("it has compressed members")

@@ -18,7 +18,7 @@ def blank(kind: str | type) -> Any:
         kind = bpnet.reference.ActivationNetwork
     elif isinstance(kind, str):
         kind = state.public_class(kind, (ActivationNetwork, Teacher))
-    return object.__new__(kind)  # type: ignore[arg-type]
+    return object.__new__(kind)
 
 
 def reduce(model: ActivationNetwork | Teacher) -> tuple[Any, ...]:

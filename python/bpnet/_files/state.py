@@ -23,7 +23,10 @@ from bpnet._types import File
 VERSION = 1
 MAX_LAYERS = 10_000
 MAX_PARAMETERS = 1 << 30
-_DTYPES = {"float64": np.dtype(np.float64), "float32": np.dtype(np.float32)}
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "float64": np.dtype(np.float64),
+    "float32": np.dtype(np.float32),
+}
 
 
 def public_name(kind: type) -> str | None:

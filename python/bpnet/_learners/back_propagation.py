@@ -14,7 +14,7 @@ from bpnet._learners.base import TeacherWithLoss
 from bpnet._learners.per_sample import PerSampleTeacher
 from bpnet._losses import Loss, Objective
 from bpnet._network import ActivationNetwork
-from bpnet._samples import Samples, as_row, as_sample, as_samples, as_target_row, check_names
+from bpnet._samples import Samples, as_row, as_samples, as_target_row, check_names
 from bpnet._settings import number
 from bpnet._types import Array, Data
 
@@ -140,7 +140,7 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
             self.update_network()
             return self._unless_diverged(error)
 
-        return self._attempt(as_sample(self._network, input, target), take_steps)
+        return self._run(input, target, take_steps)
 
     def _overrides(self, *names: str) -> bool:
         own = BackPropagationLearning

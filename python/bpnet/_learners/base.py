@@ -87,7 +87,7 @@ class Teacher(Persistent, ABC):
 
     def run(self, input: Data, target: Data) -> float:
         """Update the network from one sample, and return its loss before the update."""
-        return self._attempt(as_sample(self._network, input, target), self._learn)
+        return self._run(input, target, self._learn)
 
     def run_epoch(
         self, inputs: Data, targets: Data, sample_weight: Data = None, order: Data = None
@@ -120,6 +120,21 @@ class Teacher(Persistent, ABC):
     @abstractmethod
     def _learn(self, samples: Samples, objective: Objective) -> float:
         """Return the summed loss, or NaN for bad data or a divergence."""
+
+    def _run(
+        self, input: Data, target: Data, learn: Callable[[Samples, Objective], float]
+    ) -> float:
+        """Learn from one sample, and leave its output from before the update in the network."""
+        network = self._network
+        sample = as_sample(network, input, target)
+        with network._lock:
+            before = network._trace.copy(), network._traced.copy()
+            try:
+                network._engine.compute_row(sample.inputs[:][0])
+                return self._attempt(sample, learn)
+            except BaseException:
+                network._trace[...], network._traced[...] = before
+                raise
 
     def _attempt(self, samples: Samples, learn: Callable[[Samples, Objective], float]) -> float:
         network = self._network

@@ -66,6 +66,7 @@ class LevenbergMarquardtLearning(Teacher):
     """
 
     __slots__ = ("_damping", "_effective", "_regularization")
+    _regularization: float  # 0 until it has been estimated
     bayesian = Setting(flag)
     _full_batch = True
 

@@ -11,7 +11,7 @@ from bpnet._arrays import as_finite
 from bpnet._learners.base import Teacher
 from bpnet._losses import Loss, Objective, PerceptronLoss, SquaredLoss
 from bpnet._network import ActivationNetwork
-from bpnet._samples import Samples, as_sample
+from bpnet._samples import Samples
 from bpnet._settings import Setting, number
 from bpnet._types import Array, Data
 
@@ -45,14 +45,7 @@ class PerSampleTeacher(Teacher):
                 self._errors,
                 self._memory,
             )
-        if error is None:
-            return self._attempt(as_sample(network, input, target), self._learn_traced)
-        return error
-
-    def _learn_traced(self, sample: Samples, objective: Objective) -> float:
-        sample.check(self._network, objective)
-        self._network.compute(sample.inputs[:][0])
-        return self._learn(sample, objective, "plain")
+        return self._run(input, target, self._learn_plainly) if error is None else error
 
     def _learn(self, samples: Samples, objective: Objective, form: str | None = None) -> float:
         samples = self._without_weightless(samples, objective)
@@ -68,9 +61,11 @@ class PerSampleTeacher(Teacher):
             form or self._form,
         )
 
-    def _learn_again(self, samples: Samples, objective: Objective) -> float:
-        # The blocked form multiplies inputs by inputs, which can overflow where the rule does not.
+    def _learn_plainly(self, samples: Samples, objective: Objective) -> float:
         return self._learn(samples, objective, "plain")
+
+    # The blocked form multiplies inputs by inputs, which can overflow where the rule does not.
+    _learn_again = _learn_plainly
 
     def _without_weightless(self, samples: Samples, objective: Objective) -> Samples:
         """Drop rows of weight zero, on which momentum would otherwise still move the weights."""

@@ -11,26 +11,16 @@ import numpy as np
 from bpnet._arrays import Matrix
 from bpnet._engine import Model, Rule
 from bpnet._losses import Objective
-from bpnet._rows import block_rows, prepare, spans
+from bpnet._rows import spans
 from bpnet._samples import Samples
-from bpnet._scaling import Scaling
 from bpnet._types import Array
 from bpnet.reference._layer import Layer
 from bpnet.reference._losses import output_errors
 from bpnet.reference._optimizers import dropout_mask, take_step
+from bpnet.reference._source import Refused, Source, in_range
 
 # Overflow is reported once, through the result, and not as warnings along the way.
 _quiet = np.errstate(all="ignore")
-# Fewer rows than this at a time would slow the matrix products down.
-_LEAST_BLOCK = 256
-
-
-class _Refused(Exception):
-    """The data has a value that cannot be learned from."""
-
-
-def _in_range(targets: Array, objective: Objective) -> bool:
-    return bool(objective.low <= targets.min() and targets.max() <= objective.high)
 
 
 class Signal(NamedTuple):
@@ -48,7 +38,7 @@ class NumpyEngine:
         self._model = model
         self._dtype = model.parameters.dtype
         self._layers = [Layer(plan, model.parameters) for plan in model.plans]
-        self._block = max(_LEAST_BLOCK, block_rows(max(p.inputs + p.sums for p in model.plans)))
+        self._source = Source(model)
 
     # The four steps. They take a vector, or a matrix of rows.
 
@@ -89,9 +79,9 @@ class NumpyEngine:
         self, signals: list[Signal], rate: float, momentum: float, errors: Array, updates: Array
     ) -> None:
         gain = rate * (1 - momentum)
-        updates *= rate * momentum
         for layer, signal in zip(self._layers, signals, strict=True):
             plan = layer.plan
+            updates[layer.span] *= rate * momentum
             step = gain * plan.traced_sums(errors)
             # Transposed, so that the product is laid out as most layers are.
             plan.weights(updates).T[...] += signal.x[:, None] * step
@@ -108,56 +98,10 @@ class NumpyEngine:
         if not self._model.thresholds:
             for plan in self._model.plans:
                 plan.thresholds(updates)[...] = 0
-        self._model.parameters[...] += updates
+        for layer in self._layers:
+            self._model.parameters[layer.span] += updates[layer.span]
 
-    # Reading data.
-
-    def _inputs(self, rows: Array) -> Array:
-        return prepare(rows, self._model.input_scaling, self._dtype)
-
-    def _outputs(self, y: Array) -> Array:
-        scaling = self._model.output_scaling
-        return y if scaling is None else (y * scaling.scale + scaling.mean).astype(self._dtype)
-
-    def _targets(self, given: Array, labelled: bool, objective: Objective) -> Array:
-        if labelled:
-            targets = given[..., None] == np.arange(self._model.plans[-1].neurons)
-            if not targets.any(axis=-1).all():
-                raise _Refused
-            return np.asarray(targets, self._dtype)
-        targets = prepare(given, self._model.output_scaling, self._dtype)
-        if not _in_range(targets, objective):
-            raise _Refused
-        return targets
-
-    def _read(
-        self, samples: Samples, rows: slice | Array, objective: Objective
-    ) -> tuple[Array, Array, Array]:
-        """Return the inputs, targets and weights of some rows."""
-        if not isinstance(rows, slice) and (rows.min() < 0 or rows.max() >= len(samples.inputs)):
-            raise _Refused
-        x = self._inputs(samples.inputs[rows])
-        if not np.isfinite(x).all():
-            raise _Refused
-        given = samples.labels if samples.targets is None else samples.targets
-        assert given is not None
-        weights = np.ones(len(x)) if samples.weights is None else samples.weights[rows]
-        return x, self._targets(given[rows], samples.targets is None, objective), weights
-
-    def _blocks(
-        self, samples: Samples, objective: Objective, batch: slice | Array | None = None
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        order = samples.order if batch is None else batch
-        if isinstance(order, slice):
-            order = np.arange(order.start, order.stop)
-        for rows in spans(len(samples.inputs), self._block, order):
-            yield self._read(samples, rows, objective)
-
-    def _plain_row(self, row: object, width: int, scaling: Scaling | None) -> Array | None:
-        if type(row) is not np.ndarray or row.shape != (width,) or row.dtype.kind not in "biuf":
-            return None
-        values = prepare(row, scaling, self._dtype)
-        return values if np.isfinite(values).all() else None
+    # The trace of a single sample.
 
     def _publish(self, signals: list[Signal]) -> None:
         for plan, signal in zip(self._model.plans, signals, strict=True):
@@ -180,20 +124,20 @@ class NumpyEngine:
 
     @_quiet
     def compute_row(self, x: object) -> Array | None:
-        row = self._plain_row(x, self._model.plans[0].inputs, self._model.input_scaling)
+        row = self._source.plain_row(x, self._model.plans[0].inputs, self._model.input_scaling)
         if row is None:
             return None
         signals = self._forward(row)
         self._publish(signals)
-        return self._outputs(signals[-1].y)
+        return self._source.outputs(signals[-1].y)
 
     @_quiet
     def compute(self, inputs: Matrix, outputs: Array, threads: int) -> bool:
         finite = True
-        for rows in spans(len(inputs), self._block):
-            x = self._inputs(inputs[rows])
+        for rows in spans(len(inputs), self._source.block_rows):
+            x = self._source.inputs(inputs[rows])
             finite &= bool(np.isfinite(x).all())
-            outputs[rows] = self._outputs(self._forward(x)[-1].y)
+            outputs[rows] = self._source.outputs(self._forward(x)[-1].y)
         return finite
 
     @_quiet
@@ -202,8 +146,10 @@ class NumpyEngine:
     ) -> float:
         labelled = len(target) != self._model.plans[-1].neurons
         try:
-            target = self._targets(target[0, ...] if labelled else target, labelled, objective)
-        except _Refused:
+            target = self._source.targets(
+                target[0, ...] if labelled else target, labelled, objective
+            )
+        except Refused:
             return math.nan
         return self._calculate_error(self._traced(np.empty(0)), target, objective, weight, errors)
 
@@ -211,7 +157,9 @@ class NumpyEngine:
     def calculate_updates(
         self, x: Array, rate: float, momentum: float, errors: Array, updates: Array
     ) -> None:
-        self._calculate_updates(self._traced(self._inputs(x)), rate, momentum, errors, updates)
+        self._calculate_updates(
+            self._traced(self._source.inputs(x)), rate, momentum, errors, updates
+        )
 
     @_quiet
     def learn_row(
@@ -224,9 +172,11 @@ class NumpyEngine:
         errors: Array,
         updates: Array,
     ) -> float | None:
-        row = self._plain_row(x, self._model.plans[0].inputs, self._model.input_scaling)
-        wanted = self._plain_row(target, self._model.plans[-1].neurons, self._model.output_scaling)
-        if row is None or wanted is None or not _in_range(wanted, objective):
+        row = self._source.plain_row(x, self._model.plans[0].inputs, self._model.input_scaling)
+        wanted = self._source.plain_row(
+            target, self._model.plans[-1].neurons, self._model.output_scaling
+        )
+        if row is None or wanted is None or not in_range(wanted, objective):
             return None
         signals, found = self._forward(row), np.zeros_like(errors)
         error = self._calculate_error(signals, wanted, objective, 1.0, found)
@@ -253,13 +203,13 @@ class NumpyEngine:
     ) -> float:
         error = 0.0
         try:
-            for inputs, targets, weights in self._blocks(samples, objective):
+            for inputs, targets, weights in self._source.blocks(samples, objective):
                 for x, target, weight in zip(inputs, targets, weights.tolist(), strict=True):
                     signals = self._forward(x)
                     error += self._calculate_error(signals, target, objective, weight, errors)
                     self._calculate_updates(signals, rate, momentum, errors, updates)
                     self._update_network(updates)
-        except _Refused:
+        except Refused:
             return math.nan
         return self._unless_diverged(error, updates)
 
@@ -292,9 +242,9 @@ class NumpyEngine:
         self, samples: Samples, objective: Objective, gradient: Array | None, threads: int
     ) -> float:
         try:
-            blocks = self._blocks(samples, objective)
+            blocks = self._source.blocks(samples, objective)
             error = sum(self._add_gradient(block, objective, gradient) for block in blocks)
-        except _Refused:
+        except Refused:
             return math.nan
         return error if gradient is None or np.isfinite(gradient).all() else math.nan
 
@@ -310,7 +260,7 @@ class NumpyEngine:
         for layer in self._layers:
             plan = layer.plan
             parts = [(slice(plan.weights_at, plan.thresholds_at), l2, rule.weight_decay)]
-            parts.append((slice(plan.thresholds_at, plan.slopes_at + layer.slopes.size), 0.0, 0.0))
+            parts.append((slice(plan.thresholds_at, layer.span.stop), 0.0, 0.0))
             for part, penalty, decay in parts:
                 w = parameters[part]
                 remembered = list(memory.reshape(-1, len(parameters))[:, part])
@@ -331,7 +281,7 @@ class NumpyEngine:
             for batch in spans(len(samples.inputs), rule.batch_size, samples.order):
                 gradient = np.zeros_like(self._model.parameters)
                 loss, weight, rows = 0.0, 0.0, 0
-                for block in self._blocks(samples, objective, batch):
+                for block in self._source.blocks(samples, objective, batch):
                     masks = self._masks(rule, steps + 1, rows, len(block[0]))
                     loss += self._add_gradient(block, objective, gradient, masks)
                     weight += float(block[2].sum())
@@ -346,7 +296,7 @@ class NumpyEngine:
                     penalties += rows * l2 * squares / 2
                 steps += 1
                 self._descend(rule, steps, gradient / weight, memory, l2)
-        except _Refused:
+        except Refused:
             error = math.nan
         return self._unless_diverged(error, memory), steps, losses, penalties
 
@@ -358,11 +308,11 @@ class NumpyEngine:
             yield self._backward(signals, unit, fused=False)
 
     @_quiet
-    def input_jacobians(self, inputs: Array, jacobians: Array) -> None:
-        for rows in spans(len(inputs), self._block):
-            signals = self._forward(self._inputs(inputs[rows]))
+    def input_jacobians(self, inputs: Array, results: Array) -> None:
+        for rows in spans(len(inputs), self._source.block_rows):
+            signals = self._forward(self._source.inputs(inputs[rows]))
             for output, found in enumerate(self._for_each_output(signals)):
-                jacobians[rows, output] = found[0][0] @ self._layers[0].weights
+                results[rows, output] = found[0][0] @ self._layers[0].weights
 
     @_quiet
     def linearize(
@@ -370,8 +320,8 @@ class NumpyEngine:
     ) -> bool:
         rows = slice(None) if samples.order is None else samples.order
         try:
-            x, targets, weights = self._read(samples, rows, objective)
-        except _Refused:
+            x, targets, weights = self._source.read(samples, rows, objective)
+        except Refused:
             return False
         signals, roots = self._forward(x), np.sqrt(weights)[:, None]
         residuals[...] = (roots * (targets - signals[-1].y)).ravel()

@@ -19,6 +19,7 @@ class Layer:
         self.weights = plan.weights(parameters)
         self.thresholds = plan.thresholds(parameters)
         self.slopes = plan.slopes(parameters)
+        self.span = slice(plan.weights_at, plan.slopes_at + self.slopes.size)
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         """Return the sums z and the outputs y."""

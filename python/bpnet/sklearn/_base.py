@@ -66,7 +66,7 @@ class BaseMLP(Parameters, BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return "coefs_" in vars(self)
+        return "coefs_" in self.__dict__
 
     @property
     def network_(self) -> bpnet.ActivationNetwork:
@@ -100,14 +100,14 @@ class BaseMLP(Parameters, BaseEstimator):
             type(X) is np.ndarray
             and X.ndim == 2
             and X.dtype.kind in "biuf"
-            and (any_width or X.shape[1] == vars(self).get("n_features_in_"))
+            and (any_width or X.shape[1] == self.__dict__.get("n_features_in_"))
             and X.size > 0
-            and "feature_names_in_" not in vars(self)
+            and "feature_names_in_" not in self.__dict__
         )
 
     def _is_known_frame(self, X: Data) -> bool:
         """The same for a pandas frame, whose check by scikit-learn takes half a millisecond."""
-        names = vars(self).get("feature_names_in_")
+        names = self.__dict__.get("feature_names_in_")
         if names is None or not hasattr(X, "iloc") or X.ndim != 2 or len(X) == 0:
             return False
         dtypes = set(X.dtypes.to_numpy())
@@ -138,7 +138,7 @@ class BaseMLP(Parameters, BaseEstimator):
         check_parameters(self)
         if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
-        before = dict(vars(self))
+        before = dict(self.__dict__)
         try:
             self._declare(classes, y, incremental)
             self._train(X, y, sample_weight, incremental)
@@ -157,8 +157,8 @@ class BaseMLP(Parameters, BaseEstimator):
         """Take note of the classes that ``partial_fit`` was given."""
 
     def _undo(self, before: dict[str, Any]) -> None:
-        vars(self).clear()
-        vars(self).update(before)
+        self.__dict__.clear()
+        self.__dict__.update(before)
 
     def _train(self, X: Data, y: Data, sample_weight: Data, incremental: bool) -> None:
         first = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
@@ -217,11 +217,11 @@ class BaseMLP(Parameters, BaseEstimator):
         self.n_layers_ = len(sizes)
         self.n_iter_ = self.t_ = 0
         for name in _RECORDS:
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def _open_records(self) -> None:
         """Make sure that the curves exist for the kind of stopping that is now chosen."""
-        records = vars(self)
+        records = self.__dict__
         for name in _RECORDS:
             records.setdefault(name, None)
         records["loss_curve_"] = records["loss_curve_"] or []

@@ -96,10 +96,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         self._sparse_labels = found.sparse_input_
 
     def _declare(self, classes: Data, y: Data, incremental: bool) -> None:
-        known = "classes_" in vars(self)
+        known = "classes_" in self.__dict__
         if not incremental:
             if not (known and self.warm_start):
-                vars(self).pop("classes_", None)
+                self.__dict__.pop("classes_", None)
         elif classes is None:
             if not known:
                 raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -112,7 +112,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             )
 
     def _encode(self, y: Data, first: bool, incremental: bool) -> Data:
-        if "classes_" not in vars(self):
+        if "classes_" not in self.__dict__:
             self._learn_classes(y)
         elif not incremental and set(found := unique_labels(y)) != set(self.classes_):
             raise ValueError(
