@@ -40,6 +40,9 @@ def install(name: str, extra: str, *options: str, **variables: str) -> Path:
     if not stamp.exists() or stamp.read_text() != digest:
         print(f"Building bpnet in {name}, which takes a minute or two.", flush=True)
         run(python, "-m", "pip", "install", "--quiet", *options, f".[{extra}]", **variables)
+        for other in folder.glob("installed-*"):
+            if other.read_text() != digest:
+                other.unlink()
         stamp.write_text(digest)
     return python
 
@@ -60,7 +63,8 @@ def lint() -> None:
     python = environment("dev")
     run(python, "-m", "ruff", "check")
     run(python, "-m", "ruff", "format", "--check")
-    run(python.with_name("cython-lint"), *CYTHON)
+    tools = os.pathsep.join([str(python.parent), os.environ["PATH"]])  # it runs pycodestyle
+    run(python.with_name("cython-lint"), *CYTHON, PATH=tools)
     run(python, "-m", "mypy")
 
 

@@ -4,16 +4,9 @@
 
 #include <stdint.h>
 
-#if defined(__GNUC__) || defined(__clang__)
 #define counter_load(p) __atomic_load_n(p, __ATOMIC_ACQUIRE)
 #define counter_store(p, value) __atomic_store_n(p, value, __ATOMIC_RELEASE)
 #define counter_add(p, value) __atomic_fetch_add(p, value, __ATOMIC_ACQ_REL)
-#else
-#include <intrin.h>
-#define counter_load(p) _InterlockedOr64(p, 0)
-#define counter_store(p, value) _InterlockedExchange64(p, value)
-#define counter_add(p, value) _InterlockedExchangeAdd64(p, value)
-#endif
 
 #ifdef _WIN32
 __declspec(dllimport) int __stdcall SwitchToThread(void);
@@ -23,7 +16,7 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define yield_core() sched_yield()
 #endif
 
-#if defined(__x86_64__) || defined(_M_X64)
+#if defined(__x86_64__)
 #include <emmintrin.h>
 #define FLUSH_TO_ZERO 0x8040 /* subnormal results and operands */
 #define float_mode() _mm_getcsr()
@@ -47,7 +40,7 @@ static inline uint64_t float_mode(void) {
 
 /* 0 for the baseline, 1 with AVX2 and FMA, 2 with AVX-512 too. The system must save the wide
  * registers, which XCR0 tells. (__builtin_cpu_supports needs a library that clang-cl lacks.) */
-#if defined(__x86_64__)
+#ifdef BP_WIDE_KERNELS
 #include <cpuid.h>
 static inline int vector_level(void) {
     const unsigned avx = bit_OSXSAVE | bit_AVX | bit_FMA;

@@ -1,7 +1,6 @@
 /* A vector of reals, as wide as this build's instruction set. Formulas and loops are in Cython.
  *
- * BP_FLOAT32 selects float. BP_ONE_LANE, or a compiler without vector extensions, makes `vec`
- * a plain scalar.
+ * BP_FLOAT32 selects float. BP_ONE_LANE makes `vec` a plain scalar.
  */
 #ifndef BP_VECTOR_H
 #define BP_VECTOR_H
@@ -27,20 +26,11 @@ typedef uint64_t real_bits;
 #define REAL_EPSILON BY_REAL(FLT_EPSILON, DBL_EPSILON)
 #define FRACTION_BITS BY_REAL(23, 52)
 
-#if defined(__GNUC__) || defined(__clang__)
 #define PRIMITIVE static inline __attribute__((always_inline))
 #define inlined __attribute__((always_inline)) void
 #define outlined __attribute__((noinline)) void
 #define prefetch(address) __builtin_prefetch(address)
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)
-#else
-#define BP_ONE_LANE
-#define PRIMITIVE static inline
-#define inlined void
-#define outlined void
-#define prefetch(address) ((void)(address))
-#define prefetch_far(address) ((void)(address))
-#endif
 
 #if defined(BP_ONE_LANE)
 #define VECTOR_BYTES REAL_BYTES
