@@ -31,7 +31,8 @@ class Result(NamedTuple):
     def verdict(self) -> str:
         if self.ratio >= self.target:
             return "met"
-        if self.ratio > 1 and self.arithmetic >= LEVEL * self.times[OURS]:
+        outruns_matmul = self.times[self.rival] / self.target < self.arithmetic
+        if outruns_matmul and self.ratio > 1 and self.arithmetic >= LEVEL * self.times[OURS]:
             return "at the arithmetic limit"
         if self.ratio >= LEVEL and self.memory > self.times[self.rival] / 2:
             return "at the memory limit"

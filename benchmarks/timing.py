@@ -82,4 +82,7 @@ def reading_time(values: int, dtype: str) -> float:
     """The µs in which BLAS reads this many values once, from whichever cache holds them."""
     matrix = np.ones((math.ceil(values / 1000), 1000), dtype)
     vector = matrix[0].copy()
-    return race({"read": Contestant(lambda: matrix @ vector)}, 2)["read"] * values / matrix.size
+    corner, one = matrix[:2, :2].copy(), vector[:2]
+    calls = {"read": lambda: matrix @ vector, "call": lambda: corner @ one}
+    times = race({name: Contestant(call) for name, call in calls.items()}, 2)
+    return max(0.0, times["read"] - times["call"]) * values / matrix.size

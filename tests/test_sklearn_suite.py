@@ -31,7 +31,7 @@ def test_estimator_checks(estimator, check):
     if check.func.__name__ == "check_sample_weight_equivalence_on_dense_data":
         estimator = type(estimator)(max_iter=100, **SETTINGS_FOR_WEIGHTS[type(estimator)])
     with warnings.catch_warnings():
-        warnings.simplefilter("default")
+        warnings.simplefilter("ignore")  # a check that wants a warning asks for it
         check(estimator)
 
 

@@ -36,7 +36,9 @@ def training(case: Case, epochs: int = 1) -> Contestant:
 
 def train(shapes: list[str]) -> Iterator[Result]:
     """`train`, which shuffles, beside peers that do not; µs a sample."""
-    for case in batch_cases(shapes or STANDARD):
+    for index, case in enumerate(batch_cases(shapes or STANDARD)):
+        if index % 4 in (1, 2):  # the dtypes take turns, since mini_batch has both
+            continue
         contestants = {OURS: training(case, 3)} | entrants("learning", case)
         check_learning(case, contestants)
         yield Result(str(case), race(contestants, 3), LEVEL)

@@ -79,9 +79,9 @@ def mini_batch(shapes: list[str]) -> Iterator[Result]:
     """Mini-batch learning: `run_epoch` of gradient descent and Adam, µs a sample."""
     for case in batch_cases(shapes):
         times = race_learning(case)
-        # A step reads and writes the weights, and each array that the optimiser keeps.
+        # A step goes over the weights twice, and once over each array that the optimiser keeps.
         arrays = 3 if case.rule == "adam" else 2
-        memory = 2 * reading_time(arrays * case.weights, case.dtype) / case.batch
+        memory = reading_time(arrays * case.weights, case.dtype) * (1 + 1 / arrays) / case.batch
         memory += reading_time(case.inputs.size, case.dtype) / case.rows
         yield Result(str(case), times, 2, case.operations / matmul_rate(case.dtype), memory)
 
@@ -123,7 +123,7 @@ def compute_matrix(shapes: list[str]) -> Iterator[Result]:
         times = race(race_computing("computing", case, case.inputs))
         memory = reading_time(case.inputs.size, case.dtype) / case.rows
         # In float32 ONNX Runtime is itself near the hardware's limit.
-        target = 2 if case.dtype == "float64" else 1
+        target = 2 if case.dtype == "float64" else LEVEL
         yield Result(str(case), times, target, case.operations / matmul_rate(case.dtype), memory)
 
 

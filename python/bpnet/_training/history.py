@@ -46,12 +46,13 @@ class History:
         if ax is None:
             from matplotlib import pyplot
 
-            _, ax = pyplot.subplots()
+            _, ax = pyplot.subplots(layout="constrained")
         ax.plot(self.errors, label="training")
         if self.validation_errors:
             ax.plot(self.validation_errors, label="validation")
             ax.axvline(self.best_epoch, color="gray", linestyle=":", label="best epoch")
-        if min(self.errors + self.validation_errors, default=0) > 0:
+        errors = self.errors + self.validation_errors
+        if errors and 0 < 10 * min(errors) < max(errors):
             ax.set_yscale("log")
         ax.set(xlabel="epoch", ylabel="mean error")
         ax.legend()
