@@ -48,6 +48,8 @@ typedef uint64_t real_bits;
 #endif
 #ifdef X86
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 #define LANES (VECTOR_BYTES / REAL_BYTES)
@@ -115,9 +117,14 @@ PRIMITIVE void store_first(real *p, vec v, size_t count) {
 #endif
 }
 
+/* Fused explicitly: a compiler might fuse one tile's sums and not another's. */
 PRIMITIVE vec madd(vec a, vec b, vec c) {
-#if VECTOR_BYTES >= 32
+#if defined(X86) && defined(__FMA__)
     return X86(fmadd)(a, b, c);
+#elif LANES > 1 && defined(__aarch64__)
+    return BY_REAL(vfmaq_f32, vfmaq_f64)(c, a, b);
+#elif LANES == 1 && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
+    return BY_REAL(fmaf, fma)(a, b, c);
 #else
     return a * b + c;
 #endif
