@@ -92,8 +92,12 @@ class Case:
         ]
 
     def error(self, outputs: Array) -> float:
-        """How far outputs for the first rows are from their targets."""
-        return float(np.mean((outputs - self.targets[: len(outputs)]) ** 2))
+        """The loss of outputs for the first rows."""
+        y, targets = outputs.astype(np.float64), self.targets[: len(outputs)]
+        if not self.classify:
+            return float(np.mean((y - targets) ** 2))
+        right = (y * targets).sum(axis=1) if self.softmax else np.where(targets, y, 1 - y)
+        return float(-np.log(right + 1e-30).mean())
 
 
 def random_shapes(count: int, seed: int) -> list[str]:

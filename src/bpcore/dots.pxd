@@ -45,7 +45,8 @@ cdef inline inlined dot_tile(
         for j in range(count):
             across[j] = load(b + j * b_stride + k)
         for i in range(A_ROWS):
-            prefetch(a[i] + k + READ_AHEAD // A_ROWS)
+            if count > 1:  # else the loads alone run far enough ahead
+                prefetch(a[i] + k + READ_AHEAD // A_ROWS)
             value = load(a[i] + k)
             for j in range(count):
                 sums[j * A_ROWS + i] = madd(value, across[j], sums[j * A_ROWS + i])

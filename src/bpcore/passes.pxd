@@ -19,6 +19,8 @@ from bpcore.vector cimport LINE, intp, is_finite, padded, real, spread
 cdef enum:
     # With fewer rows than this, transposing W costs more than dot products lose.
     ROWS_TO_TRANSPOSE = 16
+    # One neuron with so few inputs is summed sooner by a tile than across lanes.
+    FEW_INPUTS = 12
     # A transposed piece of W stays in the L2 cache, beside the errors that it multiplies.
     TRANSPOSED_VALUES = 64 * 1024 // 64 * LINE
 
@@ -127,13 +129,15 @@ cdef inline void sum_rows(
     cdef Product product
     if chunk.rows == 1:
         weighted_sums(chunk.network, layer, x.values, sums.values)
-    elif layer.by_neuron:
+    elif layer.by_neuron and (layer.sums > 1 or layer.inputs > FEW_INPUTS):
         dot_products(Dots(x, weights, thresholds, sums.values, sums.stride, 1))
     else:
         product = Product(
             x.rows, layer.sums, layer.inputs, x.values, x.stride, 1,
             weights.values, weights.stride, thresholds, 0, sums.values, sums.stride,
         )
+        if layer.by_neuron:  # a single row, which serves as a column
+            product.b_stride = 1
         multiply(&product)
 
 
