@@ -18,6 +18,8 @@ from bpnet._types import Array
 _LINE_BYTES = 64
 # Rows that are a multiple of this apart fall into the same few cache sets.
 _COLLIDING_BYTES = 512
+# The source rows that a transposing copy has open at once.
+_STRIP = 256
 # How much work a row for each neuron must save to pay for summing across vector lanes.
 _BY_NEURON_GAIN = 1.5
 
@@ -118,10 +120,28 @@ class Layout:
                 yield plan.slopes(buffer)
 
     def flatten(self, buffer: Array) -> Array:
-        return np.concatenate(list(self._views(buffer)), axis=None)
+        vector = np.empty(self.count, self.dtype)
+        for view, part in self._matched(buffer, vector):
+            _copy(part, view)
+        return vector
 
     def unflatten(self, vector: Array, buffer: Array) -> None:
+        for view, part in self._matched(buffer, vector):
+            _copy(view, part)
+
+    def _matched(self, buffer: Array, vector: Array) -> Iterator[tuple[Array, Array]]:
         start = 0
         for view in self._views(buffer):
-            view[...] = vector[start : start + view.size].reshape(view.shape)
+            yield view, vector[start : start + view.size].reshape(view.shape)
             start += view.size
+
+
+def _copy(target: Array, source: Array) -> None:
+    """Copy, and if that transposes a large matrix, do it in strips that stay in the cache."""
+    if target.size < _STRIP**2 or target.ndim == 1:
+        target[...] = source
+        return
+    if target.strides[0] < target.strides[1]:
+        target, source = target.T, source.T
+    for first in range(0, target.shape[1], _STRIP):
+        target[:, first : first + _STRIP] = source[:, first : first + _STRIP]

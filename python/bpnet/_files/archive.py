@@ -17,6 +17,7 @@ from bpnet._types import Array, File
 
 HEADER = "model.json"
 MAX_HEADER_BYTES = 1 << 24
+_PIECE_BYTES = 1 << 18  # read at a time, so that the checksum finds them in cache
 _ARRAY_TYPES = ("<f8", "<f4", "<u8")
 # What the readers of ZIP, JSON and NumPy's format, and our constructors, raise for damage.
 DAMAGE = (
@@ -38,7 +39,7 @@ def write(state: dict[str, Any], target: File) -> None:
         arrays[name] = value.astype(value.dtype.newbyteorder("<"), order="C", copy=False)
         return {"array": name}
 
-    header = json.dumps(state, default=refer, allow_nan=False, indent=1).encode()
+    header = json.dumps(state, default=refer, allow_nan=False).encode()
     _check_header_size(len(header))
     with writing(target) as file, zipfile.ZipFile(file, "w") as archive:
         # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
@@ -86,16 +87,21 @@ def _read(file: IO[bytes]) -> Any:
         def resolve(value: dict[str, Any]) -> Any:
             if list(value) != ["array"]:
                 return value
-            return _parse_array(archive.read(members.pop(value["array"])))
+            member = members.pop(value["array"])
+            with archive.open(member) as stream:
+                return _read_array(stream, member.file_size)
 
         return json.loads(archive.read(HEADER), object_hook=resolve)
 
 
-def _parse_array(data: bytes) -> Array:
+def _read_array(stream: IO[bytes], size: int) -> Array:
     # NumPy's own reader would allocate whatever shape the header declares.
-    stream = io.BytesIO(data)
-    npy.read_magic(stream)
-    shape, fortran_order, dtype = npy.read_array_header_1_0(stream)
+    data = np.empty(size, np.uint8)
+    for start in range(0, size, _PIECE_BYTES):
+        data.data[start : start + _PIECE_BYTES] = stream.read(_PIECE_BYTES)
+    header = io.BytesIO(data[:1024].tobytes())
+    npy.read_magic(header)
+    shape, fortran_order, dtype = npy.read_array_header_1_0(header)
     if dtype.str not in _ARRAY_TYPES or fortran_order:
         raise ValueError(f"it has an array of type {dtype}, or in Fortran order")
-    return np.frombuffer(data, dtype, offset=stream.tell()).reshape(shape)
+    return data[header.tell() :].view(dtype).reshape(shape)

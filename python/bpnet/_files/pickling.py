@@ -39,7 +39,7 @@ def reduce(model: ActivationNetwork | Teacher) -> tuple[Any, ...]:
 def restore(model: ActivationNetwork | Teacher, pickled: dict[str, Any]) -> None:
     state.check_version(pickled)
     if isinstance(model, ActivationNetwork):
-        state.restore_network(model, pickled["network"])
+        state.restore_network(model, pickled["network"], state.layout_of(pickled["network"]))
     else:
         state.restore_learner(model, pickled["subject"], pickled["learner"])
     vars(model).update(pickled["attributes"])

@@ -83,7 +83,7 @@ def describe_network(network: ActivationNetwork) -> dict[str, Any]:
     } | {name: scaling and scaling._asdict() for name, scaling in scalings.items()}
 
 
-def _layout(state: dict[str, Any]) -> Layout:
+def layout_of(state: dict[str, Any]) -> Layout:
     sizes = [count("a layer's size", size) for size in state["sizes"]]
     functions = [_build(each, BuiltIn) for each in state["functions"]]
     if len(sizes) != len(functions) + 1:
@@ -91,13 +91,11 @@ def _layout(state: dict[str, Any]) -> Layout:
     return Layout(functions, sizes, _DTYPES[state["dtype"]])
 
 
-def _check_limits(state: dict[str, Any]) -> None:
-    if not 1 <= (layers := len(state["functions"])) <= MAX_LAYERS:
+def _check_limits(layers: int, size: int = 0) -> None:
+    if not 1 <= layers <= MAX_LAYERS:
         raise ValueError(f"a model file has 1 to {MAX_LAYERS:,} layers, and this has {layers:,}")
-    if (size := _layout(state).count) > MAX_PARAMETERS:
+    if size > MAX_PARAMETERS:
         raise ValueError(f"the network has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
-    if np.shape(state["parameters"]) != (size,):
-        raise ValueError(f"the layers have {size:,} parameters, but that many are not stored")
 
 
 def _scaling(state: Any, width: int) -> Scaling | None:
@@ -109,9 +107,11 @@ def _scaling(state: Any, width: int) -> Scaling | None:
     return frozen_scaling(mean, scale)
 
 
-def restore_network(network: ActivationNetwork, state: dict[str, Any]) -> None:
+def restore_network(network: ActivationNetwork, state: dict[str, Any], layout: Layout) -> None:
     """Fill a network on which ``__init__`` has not run."""
-    layout, sizes, names = _layout(state), state["sizes"], state["input_names"]
+    sizes, names = state["sizes"], state["input_names"]
+    if np.shape(state["parameters"]) != (layout.count,):
+        raise ValueError(f"the layers have {layout.count:,} parameters, and those are not stored")
     network._initializer = _build(state["initializer"], Initializer)
     network._allocate(layout, flag("thresholds", state["thresholds"]))
     network.set_parameters(state["parameters"])
@@ -152,7 +152,7 @@ def save(model: Any, target: File) -> None:
             learners.append(describe_learner(model))
             model = model._subject
         state = versioned(network=describe_network(model), learners=learners[::-1])
-    _check_limits(state["network"])
+    _check_limits(len(model._layout.plans), model._layout.count)
     archive.write(state, target)
 
 
@@ -161,13 +161,15 @@ def load(source: File, network_class: type[ActivationNetwork]) -> Any:
     check_version(state)
     try:
         stored = state["network"]
-        _check_limits(stored)
+        _check_limits(len(stored["functions"]))
         if not all(isinstance(each, dict) for each in stored["functions"]):
             raise ValueError("an activation has no class")
         if not isinstance(stored["initializer"], dict | None):
             raise ValueError("the initializer has no class")
+        layout = layout_of(stored)
+        _check_limits(len(layout.plans), layout.count)
         model: Any = object.__new__(network_class)
-        restore_network(model, stored)
+        restore_network(model, stored, layout)
         for described in state["learners"]:
             subject, model = model, object.__new__(public_class(described["class"], Teacher))
             restore_learner(model, subject, described)
