@@ -23,9 +23,9 @@ CHARTED = {
     "mini_batch": "Mini-batch learning",
     "compute_row": "Computing one row",
     "compute_matrix": "Computing a matrix",
-    "rprop": "RPROP",
+    "rprop": "RPROP, over FANN",
     "levenberg_marquardt": "Levenberg-Marquardt",
-    "estimators": "scikit-learn estimators",
+    "estimators": "Estimators, over scikit-learn",
 }
 
 
