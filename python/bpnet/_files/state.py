@@ -91,9 +91,12 @@ def layout_of(state: dict[str, Any]) -> Layout:
     return Layout(functions, sizes, _DTYPES[state["dtype"]])
 
 
-def _check_limits(layers: int, size: int = 0) -> None:
+def _check_depth(layers: int) -> None:
     if not 1 <= layers <= MAX_LAYERS:
         raise ValueError(f"a model file has 1 to {MAX_LAYERS:,} layers, and this has {layers:,}")
+
+
+def _check_size(size: int) -> None:
     if size > MAX_PARAMETERS:
         raise ValueError(f"the network has {size:,} parameters; the limit is {MAX_PARAMETERS:,}")
 
@@ -152,7 +155,8 @@ def save(model: Any, target: File) -> None:
             learners.append(describe_learner(model))
             model = model._subject
         state = versioned(network=describe_network(model), learners=learners[::-1])
-    _check_limits(len(model._layout.plans), model._layout.count)
+    _check_depth(len(model._layout.plans))
+    _check_size(model._layout.count)
     archive.write(state, target)
 
 
@@ -161,13 +165,13 @@ def load(source: File, network_class: type[ActivationNetwork]) -> Any:
     check_version(state)
     try:
         stored = state["network"]
-        _check_limits(len(stored["functions"]))
+        _check_depth(len(stored["functions"]))
         if not all(isinstance(each, dict) for each in stored["functions"]):
             raise ValueError("an activation has no class")
         if not isinstance(stored["initializer"], dict | None):
             raise ValueError("the initializer has no class")
         layout = layout_of(stored)
-        _check_limits(len(layout.plans), layout.count)
+        _check_size(layout.count)
         model: Any = object.__new__(network_class)
         restore_network(model, stored, layout)
         for described in state["learners"]:
