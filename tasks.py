@@ -31,7 +31,7 @@ def install(name: str, extra: str, *options: str, **variables: str) -> Path:
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     if not python.exists():
         venv.create(folder, with_pip=True, symlinks=os.name != "nt")
-    sources = [ROOT / "pyproject.toml", ROOT / "setup.py", *CYTHON, *sorted(CORE.glob("*.h"))]
+    sources = [ROOT / "pyproject.toml", ROOT / "setup.py", *CYTHON, *sorted(CORE.rglob("*.h"))]
     editable = "--editable" in options
     if not editable:
         sources += sorted([*CORE.rglob("*.py"), *(ROOT / "python").rglob("*.py")])

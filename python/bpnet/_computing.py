@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from bpnet._arrays import Matrix, Sparse, as_matrix
-from bpnet._config import get_threads
 from bpnet._engine import Engine, Model
 from bpnet._rows import check_rows
 from bpnet._samples import wrong_shape
@@ -36,6 +35,6 @@ def compute(engine: Engine, model: Model, x: Data) -> Array:
         check_inputs(model, inputs[None])
         raise ValueError("x changed while it was being read")
     outputs = np.empty((len(inputs), model.plans[-1].neurons), model.parameters.dtype)
-    if not engine.compute(inputs, outputs, get_threads()):
+    if not engine.compute(inputs, outputs):
         check_inputs(model, inputs)
     return outputs

@@ -7,7 +7,9 @@ words an error: it returns None, False or NaN, and the caller finds out why.
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from bpnet._activations import BuiltIn, kernel_of
@@ -49,6 +51,10 @@ class Rule(NamedTuple):
     # scikit-learn's conventions in place of PyTorch's: the rate goes inside the velocity,
     # epsilon goes in before Adam's bias correction, and l2 is divided by each batch's weight.
     scikit_learn: bool = False
+    rate_in_velocity: bool = False
+    uncorrected_epsilon: bool = False
+    l2_over_weight: bool = False
+    reports_batches: bool = False
 
 
 class Engine(Protocol):
@@ -63,7 +69,7 @@ class Engine(Protocol):
     def compute_row(self, x: object) -> Array | None:
         """Compute and trace one sample; None if `x` is not a plain, finite vector."""
 
-    def compute(self, inputs: Matrix, outputs: Array, threads: int) -> bool:
+    def compute(self, inputs: Matrix, outputs: Array) -> bool:
         """Fill `outputs`; False if some input may not be finite."""
 
     def calculate_error(
@@ -100,7 +106,7 @@ class Engine(Protocol):
         errors: Array,
         updates: Array,
         form: str,
-    ) -> float:
+    ) -> tuple[float, tuple[str, ...]]:
         """Take all four steps for each sample, and return the summed loss.
 
         `form` is "auto", or forces "plain", "one_pass" or "blocked" where a layer allows it.
@@ -113,7 +119,6 @@ class Engine(Protocol):
         rule: Rule,
         steps: int,
         memory: Array,
-        threads: int,
     ) -> tuple[float, int, float, float]:
         """Take a step for each batch, after `steps` earlier ones.
 
@@ -122,9 +127,7 @@ class Engine(Protocol):
         and the L2 penalty.
         """
 
-    def gradient(
-        self, samples: Samples, objective: Objective, gradient: Array | None, threads: int
-    ) -> float:
+    def gradient(self, samples: Samples, objective: Objective, gradient: Array | None) -> float:
         """Return the summed loss, and put its gradient in the zeroed `gradient`, if any."""
 
     def input_jacobians(self, inputs: Array, results: Array) -> None:
@@ -147,6 +150,35 @@ def kernel_name() -> str:
     return bpcore.choose_kernel(os.environ.get("BPNET_KERNEL") or None)
 
 
+def _described(model: Model, kernels: Sequence[tuple[str, float]]) -> SimpleNamespace:
+    """Return the model with the fields that `bpcore` reads."""
+    from bpnet._config import get_threads
+
+    traces = {threading.get_ident(): (model.trace, model.traced)}
+    plans = []
+    for plan, kernel in zip(model.plans, kernels, strict=True):
+        slope_errors_at = plan.outputs_at + plan.slopes_at - plan.thresholds_at
+        blocks = [
+            SimpleNamespace(at=at, errors_at=errors_at, decays=decays, learns=learns)
+            for at, errors_at, decays, learns in [
+                (plan.weights_at, 0, True, True),
+                (plan.thresholds_at, plan.sums_at, False, model.thresholds),
+                (plan.slopes_at, slope_errors_at, False, True),
+            ][: 3 if kernel[0] == "prelu" else 2]
+        ]
+        plans.append(SimpleNamespace(**plan._asdict(), formula=(*kernel, None), blocks=blocks))
+    return SimpleNamespace(
+        plans=plans,
+        parameters=model.parameters,
+        trace_size=len(model.trace),
+        input_scaling=model.input_scaling,
+        output_scaling=model.output_scaling,
+        trace=lambda thread: traces.setdefault(thread, (model.trace.copy(), model.traced.copy())),
+        threads=get_threads,
+        poll=lambda: None,
+    )
+
+
 def make_engine(model: Model, compiled: bool) -> Engine:
     """Bind kernels to a model. They are imported here, so that neither kind loads unused."""
     kernels = [
@@ -157,7 +189,9 @@ def make_engine(model: Model, compiled: bool) -> Engine:
     if compiled and len(kernels) == len(model.plans):
         import bpcore
 
-        engine: Engine = bpcore.load(kernel_name(), model.parameters.dtype.name)(model, kernels)
+        engine: Engine = bpcore.load(kernel_name(), model.parameters.dtype.name)(
+            _described(model, kernels)
+        )
         return engine
     from bpnet.reference._engine import NumpyEngine
 

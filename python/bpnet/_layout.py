@@ -101,8 +101,8 @@ class Layout:
             sums_at=self.trace_size,
             outputs_at=self.trace_size + self._padded(sums),
         )
-        self.size = plan.slopes_at + self._padded(neurons)
-        self.trace_size = plan.outputs_at + self._padded(neurons)
+        self.size = plan.slopes_at + 3 * self._padded(neurons)
+        self.trace_size = plan.outputs_at + 4 * self._padded(neurons)
         return plan
 
     def zeros(self, size: int) -> Array:

@@ -147,6 +147,7 @@ class Objective(NamedTuple):
     # The range that targets must lie in, rounding allowed for.
     low: float
     high: float
+    sums_to_one: bool = False
 
 
 def check_loss(name: str, loss: object) -> Loss | None:

@@ -12,7 +12,6 @@ import numpy as np
 from bpnet._activations import Activation, kernel_of, pieces_of
 from bpnet._arrays import as_array, as_finite
 from bpnet._computing import as_vector_or_rows, check_inputs, compute
-from bpnet._config import get_threads
 from bpnet._engine import Model, make_engine
 from bpnet._errors import DivergenceError
 from bpnet._initializers import Initializer, check_initializer
@@ -292,7 +291,7 @@ class ActivationNetwork(Persistent):
         self, samples: Samples, objective: Objective, gradient: Array | None = None
     ) -> float:
         """Return the summed loss, which is not finite if the network overflows on good data."""
-        error = self._engine.gradient(samples, objective, gradient, get_threads())
+        error = self._engine.gradient(samples, objective, gradient)
         if not math.isfinite(error):
             samples.check(self, objective)
         return error

@@ -1,4 +1,4 @@
-"""Compiled kernels for dense networks: one Cython source, built for each CPU and real type."""
+"""The compiled core for dense networks. A kernel is its one source, built for one kind of CPU."""
 
 from functools import cache
 from importlib import import_module

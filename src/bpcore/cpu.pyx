@@ -1,6 +1,6 @@
 """Built for the baseline, because merely importing a wider build can crash an older CPU."""
 
-from bpcore.system cimport vector_level
+from bpcore.runtime.system cimport vector_level
 
 
 def supported_kernels():

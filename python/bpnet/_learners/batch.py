@@ -9,7 +9,6 @@ from typing import ClassVar
 
 import numpy as np
 
-from bpnet._config import get_threads
 from bpnet._engine import Rule
 from bpnet._learners.base import TeacherWithLoss
 from bpnet._losses import Loss, Objective
@@ -36,7 +35,7 @@ class BatchTeacher(TeacherWithLoss):
     def _learn(self, samples: Samples, objective: Objective) -> float:
         # Under scikit-learn's conventions, the sums are its mean losses and its penalties.
         error, self._steps, *self._batch_sums = self._network._engine.learn_batches(
-            samples, objective, self._rule(), self._steps, self._memory, get_threads()
+            samples, objective, self._rule(), self._steps, self._memory
         )
         return error
 
@@ -120,7 +119,7 @@ class GradientDescentLearning(MiniBatchTeacher):
 
     def _rule(self) -> Rule:
         return Rule(
-            "nesterov" if self.nesterov else "momentum",
+            "descent" if self.momentum == 0 else "nesterov" if self.nesterov else "momentum",
             self.batch_size,
             self.learning_rate,
             self.momentum,
@@ -128,6 +127,9 @@ class GradientDescentLearning(MiniBatchTeacher):
             dropout=self.dropout,
             seed=self._dropout_seed,
             scikit_learn=self._scikit_learn,
+            rate_in_velocity=self._scikit_learn,
+            l2_over_weight=self._scikit_learn,
+            reports_batches=self._scikit_learn,
         )
 
 
@@ -209,7 +211,7 @@ class AdamLearning(MiniBatchTeacher):
             self.weight_decay,
             self.dropout,
             self._dropout_seed,
-            self._scikit_learn,
+            *[self._scikit_learn] * 5,
         )
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from bpnet._config import get_threads
 from bpnet._learners.base import Teacher
 from bpnet._learners.linearization import Linearization
 from bpnet._losses import Objective, SquaredLoss
@@ -120,7 +119,7 @@ class LevenbergMarquardtLearning(Teacher):
 
     def _learn(self, samples: Samples, objective: Objective) -> float:
         network = self._network
-        error = network._engine.gradient(samples, objective, None, get_threads())
+        error = network._engine.gradient(samples, objective, None)
         with np.errstate(all="ignore"):
             line = self._linearize(samples, objective) if math.isfinite(error) else None
             if line is None:
@@ -176,7 +175,7 @@ class LevenbergMarquardtLearning(Teacher):
                     break  # too little to measure, and more damping would promise less
                 moved = start + step
                 network._layout.unflatten(moved, network._parameters)
-                after = network._engine.gradient(samples, objective, None, get_threads())
+                after = network._engine.gradient(samples, objective, None)
                 after += float(factor * penalized * moved @ moved) / 2
                 if after < before:
                     gain = min(1.0, (before - after) / abs(promised))

@@ -59,7 +59,7 @@ class PerSampleTeacher(Teacher):
             self._errors,
             self._memory,
             form or self._form,
-        )
+        )[0]
 
     def _learn_plainly(self, samples: Samples, objective: Objective) -> float:
         return self._learn(samples, objective, "plain")

@@ -132,7 +132,7 @@ class NumpyEngine:
         return self._source.outputs(signals[-1].y)
 
     @_quiet
-    def compute(self, inputs: Matrix, outputs: Array, threads: int) -> bool:
+    def compute(self, inputs: Matrix, outputs: Array) -> bool:
         finite = True
         for rows in spans(len(inputs), self._source.block_rows):
             x = self._source.inputs(inputs[rows])
@@ -200,7 +200,8 @@ class NumpyEngine:
         errors: Array,
         updates: Array,
         form: str,
-    ) -> float:
+    ) -> tuple[float, tuple[str, ...]]:
+        forms = ("plain",) * len(self._layers)
         error = 0.0
         try:
             for inputs, targets, weights in self._source.blocks(samples, objective):
@@ -210,8 +211,8 @@ class NumpyEngine:
                     self._calculate_updates(signals, rate, momentum, errors, updates)
                     self._update_network(updates)
         except Refused:
-            return math.nan
-        return self._unless_diverged(error, updates)
+            return math.nan, forms
+        return self._unless_diverged(error, updates), forms
 
     def _add_gradient(
         self,
@@ -238,9 +239,7 @@ class NumpyEngine:
         return float(weights @ losses.sum(axis=1))
 
     @_quiet
-    def gradient(
-        self, samples: Samples, objective: Objective, gradient: Array | None, threads: int
-    ) -> float:
+    def gradient(self, samples: Samples, objective: Objective, gradient: Array | None) -> float:
         try:
             blocks = self._source.blocks(samples, objective)
             error = sum(self._add_gradient(block, objective, gradient) for block in blocks)
@@ -274,7 +273,6 @@ class NumpyEngine:
         rule: Rule,
         steps: int,
         memory: Array,
-        threads: int,
     ) -> tuple[float, int, float, float]:
         error = losses = penalties = 0.0
         try:

@@ -1,1 +1,1 @@
-include "../engine.pxi"
+include "../binding/engine.pxi"

@@ -1,0 +1,1 @@
+# Many rows at a time: inference, gradients, mini-batch learning and Jacobians.

@@ -1,0 +1,216 @@
+# An epoch of batches, or the gradient of a whole data set.
+#
+# A batch goes a chunk at a time, in two parallel stretches: forward and backward, divided by
+# rows; then the gradient and the step, divided by weights. Chunks do not depend on the number
+# of threads, so neither does any sum.
+
+from libc.math cimport NAN, isfinite
+from libc.stdint cimport int64_t, uint32_t
+
+from bpcore.batch.chunk cimport (
+    WITH_BACKWARD, WITH_DROPOUT, Chunk, Span, chunk_rows, locate_inputs, open_chunk, signals_of,
+)
+from bpcore.batch.gradients cimport GradientPass, sum_gradient_and_step
+from bpcore.batch.optimizers cimport OptimizerSteps, Rule, open_steps, prepare_steps
+from bpcore.batch.passes cimport allocate_transposed, backward, forward
+from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows, weight_unit
+from bpcore.linalg.matrix cimport Matrix
+from bpcore.linalg.matvec cimport matvec
+from bpcore.model.dropout cimport dropout_at
+from bpcore.model.losses cimport Objective, evaluate_loss
+from bpcore.model.network cimport Block, Network, block_of, last_layer
+from bpcore.model.signals cimport Signals
+from bpcore.runtime.arena cimport allocate, allocate_zeroed
+from bpcore.runtime.call cimport Call, poll_periodically, run_in_parallel
+from bpcore.runtime.system cimport counter_store
+from bpcore.simd.vector cimport LANES, LINE, first_lane, intp, padded, real, row_sum
+
+cdef enum:
+    # Rows × cache lines of weights that pay for a thread: in a chunk, and in a call.
+    CHUNK_WORK_FOR_A_THREAD = 20000
+    CALL_WORK_FOR_A_THREAD = 1 << 19
+
+
+cdef struct Batches:
+    Call* call
+    const Samples* samples
+    const Objective* objective
+    Chunk chunk
+    GradientPass gradient
+    bint learns  # else only the loss is wanted
+    real* targets
+    real* losses
+    double* weights
+    double weight_unit  # what the samples' weights are divided by
+    real** transposed  # for each thread
+
+
+# What an epoch reports. The last two are filled if the rule `reports_batches`: sums over the
+# batches, each times its rows, of the mean loss and of the L2 penalty.
+cdef struct Totals:
+    double loss
+    int64_t steps
+    double mean_losses, penalties
+
+
+cdef inline intp batch_threads(const Network* network, intp batch, intp rows) noexcept nogil:
+    """How many threads the work would pay for."""
+    cdef double lines = <double>network.size / LINE
+    cdef double by_chunk = lines * chunk_rows(network, batch) / CHUNK_WORK_FOR_A_THREAD
+    return <intp>min(by_chunk, lines * rows / CALL_WORK_FOR_A_THREAD)
+
+
+cdef inline int open_batches(
+    Batches* b, Call* call, const Network* network, const Samples* samples,
+    const Objective* objective, intp batch, bint drops,
+) except -1 nogil:
+    cdef intp i, rows = chunk_rows(network, batch), outputs = last_layer(network).neurons
+    b.call, b.samples, b.objective, b.learns = call, samples, objective, True
+    open_chunk(&b.chunk, call, network, &samples.inputs, rows, WITH_BACKWARD | drops * WITH_DROPOUT)
+    b.targets = allocate(&call.arena, rows * outputs)
+    b.losses = allocate(&call.arena, rows * outputs)
+    b.weights = <double*>allocate_zeroed(&call.arena, rows * sizeof(double))
+    b.transposed = <real**>allocate_zeroed(&call.arena, call.threads * sizeof(real*))
+    for i in range(call.threads):
+        b.transposed[i] = allocate_transposed(&b.chunk, 1)
+    cdef real* ones = allocate(&call.arena, rows)
+    for i in range(rows):
+        ones[i] = 1
+    b.gradient = GradientPass(&b.chunk, NULL, False, NULL, ones)
+    return 0
+
+
+cdef inline void propagate_part(void* job, intp part) noexcept nogil:
+    cdef Batches* b = <Batches*>job
+    cdef const Chunk* chunk = &b.chunk
+    cdef const Network* network = chunk.network
+    cdef Span span = Span(0, chunk.rows)
+    if b.call.threads > 1:
+        span.rows = padded((chunk.rows + b.call.threads - 1) // b.call.threads)
+        span.first = part * span.rows
+        span.rows = min(span.rows, chunk.rows - span.first)
+        if span.rows <= 0:
+            return
+    cdef Signals output = signals_of(chunk, network.depth - 1, span)
+    cdef intp at = span.first * output.stride
+    cdef Matrix targets = Matrix(b.targets + at, span.rows, output.stride, output.stride)
+    if not (
+        gather_targets(b.samples, &b.objective.limits, chunk.row_numbers + span.first, targets)
+        and forward(chunk, span)
+    ):
+        counter_store(&b.call.abandoned, 1)
+        return
+    evaluate_loss(
+        b.objective, &last_layer(network).activation, &output, targets.values,
+        NULL if b.samples.weights == NULL else b.weights + span.first, b.losses + at,
+    )
+    if b.learns:
+        backward(chunk, span, b.transposed[part])
+
+
+cdef inline void gradient_part(void* job, intp part) noexcept nogil:
+    cdef Batches* b = <Batches*>job
+    sum_gradient_and_step(&b.gradient, part, b.call.threads)
+
+
+cdef inline double propagate(Batches* b, intp first, intp end, double* weight) noexcept nogil:
+    """Take the next chunk before `end` forward and back. Return its loss, or NaN for bad data."""
+    cdef Chunk* chunk = &b.chunk
+    chunk.rows = min(chunk.capacity, end - first)
+    poll_periodically(b.call, chunk.rows * chunk.network.size)
+    if not select_rows(b.samples, first, chunk.rows, chunk.row_numbers):
+        return NAN
+    weight[0] += gather_weights(b.samples, chunk.row_numbers, chunk.rows, b.weight_unit, b.weights)
+    locate_inputs(chunk, b.samples.order, first)
+    run_in_parallel(b.call, propagate_part, b)
+    if b.call.abandoned:
+        return NAN
+    return first_lane(row_sum(b.losses, chunk.rows * last_layer(chunk.network).neurons))
+
+
+cdef inline void scale_blocks(const Network* network, real* buffer, double factor) noexcept nogil:
+    cdef const Block* block
+    cdef intp index, number, i
+    for index in range(network.depth):
+        for number in range(1 + network.layers[index].vector_count):
+            block = block_of(&network.layers[index], number)
+            for i in range(block.at, block.at + block.size):
+                buffer[i] = <real>(factor * buffer[i] + 0.0)  # adding zero turns −0 into 0
+
+
+cdef inline double sum_gradient(
+    Call* call, const Network* network, const Samples* samples, const Objective* objective,
+    real* summed,
+) except? -1 nogil:
+    """Return the summed loss, and put its gradient in `summed` unless that is NULL."""
+    cdef Batches b
+    cdef double loss = 0, weight = 0
+    cdef intp first = 0
+    open_batches(&b, call, network, samples, objective, samples.count, False)
+    b.learns, b.gradient.summed = summed != NULL, summed
+    b.weight_unit = weight_unit(samples, 0, samples.count)
+    while first < samples.count:
+        loss += propagate(&b, first, samples.count, &weight)
+        if not isfinite(loss):
+            return NAN
+        if b.learns:
+            b.gradient.continues = first > 0
+            run_in_parallel(call, gradient_part, &b)
+        first += b.chunk.rows
+    if b.learns:
+        scale_blocks(network, summed, -b.weight_unit)
+    return loss * b.weight_unit
+
+
+cdef inline double decaying_squares(const Network* network) noexcept nogil:
+    """The sum of squares of the parameters that L2 applies to."""
+    cdef const Block* block
+    cdef real[LANES] result
+    cdef Matrix flat
+    cdef double total = 0
+    cdef intp index, number
+    for index in range(network.depth):
+        for number in range(1 + network.layers[index].vector_count):
+            block = block_of(&network.layers[index], number)
+            if block.decays:
+                flat = Matrix(network.parameters + block.at, 1, block.size, 0)
+                matvec(&flat, flat.values, NULL, result)
+                total += result[0]
+    return total
+
+
+cdef inline int learn_in_batches(
+    Call* call, const Network* network, const Samples* samples, const Objective* objective,
+    const Rule* rule, real* memory, Totals* totals,
+) except -1 nogil:
+    """Take a step for each batch. The total loss is NaN for bad data."""
+    cdef Batches b
+    cdef OptimizerSteps steps = open_steps(rule, network.parameters, memory, network.buffer_size)
+    cdef double loss, weight, l2
+    cdef intp start, end, first = 0
+    open_batches(&b, call, network, samples, objective, rule.batch_size, rule.dropout > 0)
+    b.gradient.summed = allocate(&call.arena, network.buffer_size)
+    while first < samples.count:
+        start, end = first, min(first + rule.batch_size, samples.count)
+        loss = weight = 0
+        b.weight_unit = weight_unit(samples, start, end)
+        b.chunk.dropout = dropout_at(rule.dropout, rule.seed, <uint32_t>(totals.steps + 1))
+        while first < end:
+            b.chunk.first_in_batch = first - start
+            loss += propagate(&b, first, end, &weight)
+            if not isfinite(loss):
+                totals.loss = NAN
+                return 0
+            b.gradient.continues, b.gradient.steps = first > start, NULL
+            first += b.chunk.rows
+            if first == end and weight > 0:
+                totals.steps += 1
+                l2 = rule.l2 / weight / b.weight_unit if rule.l2_over_weight else rule.l2
+                prepare_steps(&steps, rule, totals.steps, -1 / weight, l2)
+                b.gradient.steps = &steps
+                if rule.reports_batches:
+                    totals.mean_losses += (end - start) / weight * loss
+                    totals.penalties += (end - start) * l2 / 2 * decaying_squares(network)
+            run_in_parallel(call, gradient_part, &b)
+        totals.loss += loss * b.weight_unit
+    return 0

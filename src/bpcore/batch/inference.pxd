@@ -1,0 +1,81 @@
+# Computing a matrix of rows. Each thread claims a chunk at a time.
+
+from libc.stdint cimport int64_t
+
+from bpcore.batch.chunk cimport Chunk, Span, bounded_rows, locate_inputs, open_chunk
+from bpcore.batch.passes cimport forward
+from bpcore.data.source cimport Scaling, Source, write_outputs
+from bpcore.model.network cimport Network
+from bpcore.model.signals cimport Signals
+from bpcore.runtime.arena cimport allocate_zeroed
+from bpcore.runtime.call cimport Call, is_abandoned, poll_periodically, run_in_parallel
+from bpcore.runtime.system cimport counter_add, counter_store
+from bpcore.simd.vector cimport L2_VALUES, LINE, intp, real
+
+cdef enum:
+    # Whole tiles of every height. Short chunks keep a small network's signals in the L1 cache.
+    SHORT_CHUNK = 48
+    LONG_CHUNK = 240
+    SMALL_NETWORK = L2_VALUES // 3
+    # Rows × cache lines of weights that pay for starting a thread.
+    WORK_FOR_A_THREAD = 1 << 21
+
+
+cdef struct Inference:
+    Chunk* chunks  # for each thread
+    const Scaling* scaling
+    real* outputs
+    int64_t next_row, saw_non_finite
+
+
+cdef inline intp inference_rows(const Network* network, intp rows) noexcept nogil:
+    if network.size < SMALL_NETWORK:
+        return min(rows, <intp>SHORT_CHUNK)
+    return min(rows, bounded_rows(network, LONG_CHUNK))
+
+
+cdef inline intp inference_threads(const Network* network, intp rows) noexcept nogil:
+    """How many threads the work would pay for."""
+    cdef double useful = <double>network.size / LINE * rows / WORK_FOR_A_THREAD
+    cdef intp chunks = (rows - 1) // inference_rows(network, rows) + 1
+    return <intp>min(<double>chunks, useful)
+
+
+cdef inline bint forward_from(Chunk* chunk, intp first) noexcept nogil:
+    """Compute the chunk of the source's rows that starts at `first`."""
+    cdef intp row
+    chunk.rows = min(chunk.capacity, chunk.source.rows - first)
+    for row in range(chunk.rows):
+        chunk.row_numbers[row] = first + row
+    locate_inputs(chunk, NULL, first)
+    return forward(chunk, Span(0, chunk.rows))
+
+
+cdef inline void compute_part(void* job, intp part) noexcept nogil:
+    cdef Inference* inference = <Inference*>job
+    cdef Chunk* chunk = &inference.chunks[part]
+    cdef const Signals* last = &chunk.signals[chunk.network.depth - 1]
+    cdef intp first = counter_add(&inference.next_row, chunk.capacity)
+    while first < chunk.source.rows and not is_abandoned(chunk.call, 0):
+        if part == 0:
+            poll_periodically(chunk.call, chunk.capacity * chunk.network.size)
+        if not forward_from(chunk, first):
+            counter_store(&inference.saw_non_finite, 1)
+        write_outputs(
+            inference.scaling, last.outputs, chunk.rows, last.stride,
+            inference.outputs + first * last.stride,
+        )
+        first = counter_add(&inference.next_row, chunk.capacity)
+
+
+cdef inline bint compute_rows(
+    Call* call, const Network* network, const Source* source, const Scaling* scaling, real* outputs
+) except -1 nogil:
+    """Fill `outputs`; False if an input may not be finite."""
+    cdef intp part, rows = inference_rows(network, source.rows)
+    cdef Inference inference = Inference(NULL, scaling, outputs, 0, 0)
+    inference.chunks = <Chunk*>allocate_zeroed(&call.arena, call.threads * sizeof(Chunk))
+    for part in range(call.threads):
+        open_chunk(&inference.chunks[part], call, network, source, rows, 0)
+    run_in_parallel(call, compute_part, &inference)
+    return not inference.saw_non_finite

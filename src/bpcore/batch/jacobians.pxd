@@ -1,0 +1,128 @@
+# The derivatives of each output, by the inputs and by the parameters.
+
+from libc.math cimport sqrt
+from libc.string cimport memset
+
+from bpcore.batch.chunk cimport (
+    WITH_BACKWARD, WITH_DENSE_INPUTS, Chunk, Span, chunk_rows, inputs_of, locate_inputs, open_chunk,
+    signals_of,
+)
+from bpcore.batch.inference cimport forward_from
+from bpcore.batch.passes cimport allocate_transposed, back_propagate_rows, backward, forward
+from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows
+from bpcore.data.source cimport Source
+from bpcore.linalg.matrix cimport Matrix
+from bpcore.model.activations cimport differentiate
+from bpcore.model.losses cimport Objective
+from bpcore.model.network cimport Layer, Network, errors_of_vector, last_layer, public_size
+from bpcore.model.signals cimport Signals
+from bpcore.runtime.arena cimport allocate, allocate_zeroed
+from bpcore.runtime.call cimport Call, poll_periodically
+from bpcore.simd.vector cimport all_finite, intp, real
+
+
+cdef inline void differentiate_output(
+    const Chunk* chunk, intp output, real* transposed
+) noexcept nogil:
+    """Make each layer's δ the derivative of one output by its sums."""
+    cdef const Network* network = chunk.network
+    cdef Span span = Span(0, chunk.rows)
+    cdef Signals last = signals_of(chunk, network.depth - 1, span)
+    cdef intp row
+    memset(last.errors, 0, chunk.rows * last.stride * sizeof(real))
+    for row in range(chunk.rows):
+        last.errors[row * last.stride + output] = 1
+    differentiate(&last_layer(network).activation, &last)
+    backward(chunk, span, transposed)
+
+
+cdef inline int fill_input_jacobians(
+    Call* call, const Network* network, const Source* source, real* jacobians
+) except -1 nogil:
+    cdef intp output, outputs = last_layer(network).neurons, width = source.columns, first = 0
+    cdef Chunk chunk
+    open_chunk(&chunk, call, network, source, chunk_rows(network, source.rows), WITH_BACKWARD)
+    cdef real* transposed = allocate_transposed(&chunk, 0)
+    cdef Matrix target
+    while first < source.rows:
+        forward_from(&chunk, first)
+        for output in range(outputs):
+            differentiate_output(&chunk, output, transposed)
+            target = Matrix(
+                jacobians + (first * outputs + output) * width, chunk.rows, width, outputs * width
+            )
+            back_propagate_rows(&chunk, 0, Span(0, chunk.rows), target, transposed)
+            poll_periodically(call, chunk.rows * network.size)
+            if call.abandoned:
+                return 0
+        first += chunk.rows
+    return 0
+
+
+cdef inline double* write_scaled(
+    double* target, const real* values, double factor, intp count
+) noexcept nogil:
+    cdef intp i
+    for i in range(count):
+        target[i] = factor * values[i]
+    return target + count
+
+
+cdef inline void write_derivatives(
+    const Chunk* chunk, intp row, double factor, double* target
+) noexcept nogil:
+    """Write one row's δ xᵀ for every parameter, in their public order; zeros for a block that does
+    not learn."""
+    cdef const Layer* layer
+    cdef const real* x
+    cdef Signals s
+    cdef double scale
+    cdef intp index, i
+    for index in range(chunk.network.depth):
+        layer, s = &chunk.network.layers[index], signals_of(chunk, index, Span(row, 1))
+        x = inputs_of(chunk, index, Span(row, 1)).values
+        for i in range(layer.sums):
+            scale = factor * s.deltas[i] if layer.weights.learns else 0
+            target = write_scaled(target, x, scale, layer.inputs)
+        for i in range(layer.vector_count):
+            scale = factor if layer.vectors[i].learns else 0
+            target = write_scaled(target, errors_of_vector(&s, i), scale, layer.vectors[i].size)
+
+
+cdef inline bint fill_linearization(
+    Call* call, const Network* network, const Samples* samples, const Objective* objective,
+    double* jacobian, double* residuals,
+) except -1 nogil:
+    """Fill a row of both for each output of each sample; False for bad data."""
+    cdef intp row, output, at, outputs = last_layer(network).neurons, first = 0
+    cdef intp rows = chunk_rows(network, samples.count), parameters = public_size(network)
+    cdef Chunk chunk
+    open_chunk(&chunk, call, network, &samples.inputs, rows, WITH_BACKWARD | WITH_DENSE_INPUTS)
+    cdef real* transposed = allocate_transposed(&chunk, 1)
+    cdef Matrix targets = Matrix(allocate(&call.arena, rows * outputs), rows, outputs, outputs)
+    cdef double* weights = <double*>allocate_zeroed(&call.arena, rows * sizeof(double))
+    cdef const real* y = chunk.signals[network.depth - 1].outputs
+    cdef double factor
+    while first < samples.count:
+        chunk.rows = targets.rows = min(rows, samples.count - first)
+        if not select_rows(samples, first, chunk.rows, chunk.row_numbers):
+            return False
+        locate_inputs(&chunk, samples.order, first)
+        gather_weights(samples, chunk.row_numbers, chunk.rows, 1, weights)
+        if not (
+            gather_targets(samples, &objective.limits, chunk.row_numbers, targets)
+            and all_finite(targets.values, chunk.rows * outputs)
+            and forward(&chunk, Span(0, chunk.rows))
+        ):
+            return False
+        for output in range(outputs):
+            differentiate_output(&chunk, output, transposed)
+            for row in range(chunk.rows):
+                factor = 1 if samples.weights == NULL else sqrt(weights[row])
+                at = row * outputs + output
+                residuals[at] = factor * (<double>targets.values[at] - y[at])
+                write_derivatives(&chunk, row, factor, jacobian + at * parameters)
+        residuals += chunk.rows * outputs
+        jacobian += chunk.rows * outputs * parameters
+        first += chunk.rows
+    return True

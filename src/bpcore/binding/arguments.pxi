@@ -1,0 +1,34 @@
+# The settings of a call, read by their field names.
+
+cdef dict FORMS = {"auto": ANY_FORM, "plain": PLAIN, "one_pass": ONE_PASS, "blocked": BLOCKED}
+cdef dict FORM_NAMES = {form: name for name, form in FORMS.items()}
+
+
+cdef Objective as_objective(object given) except *:
+    cdef Objective objective
+    if not find_loss(PyUnicode_AsUTF8(given.kind), &objective):
+        raise ValueError(f"bpcore has no loss named {given.kind!r}")
+    objective.parameter = given.parameter
+    objective.limits = TargetLimits(given.low, given.high, given.sums_to_one)
+    return objective
+
+
+cdef Rates as_rates(double rate, double momentum) noexcept:
+    return Rates(<real>(rate * momentum), <real>(rate * (1 - momentum)))
+
+
+cdef Rule as_rule(object given, intp samples) except *:
+    cdef Rule rule
+    if not find_optimizer(PyUnicode_AsUTF8(given.kind), &rule.optimizer):
+        raise ValueError(f"bpcore has no optimiser named {given.kind!r}")
+    rule.batch_size = min(given.batch_size, <object>samples)
+    rule.rate, rule.momentum = given.rate, given.momentum
+    rule.beta2, rule.epsilon = given.beta2, given.epsilon
+    rule.l2, rule.weight_decay = given.l2, given.weight_decay
+    rule.dropout, rule.seed = given.dropout, given.seed
+    rule.rate_in_velocity = given.rate_in_velocity
+    rule.uncorrected_epsilon = given.uncorrected_epsilon
+    rule.l2_over_weight = given.l2_over_weight
+    rule.reports_batches = given.reports_batches
+    require(rule.batch_size > 0 and 0 <= rule.dropout < 1, "a rule that is out of range")
+    return rule

@@ -1,0 +1,127 @@
+# The user's arrays and lists, described as sources of rows.
+
+cdef Scaling as_scaling(object scaling, intp width, list owned) except *:
+    if scaling is None:
+        return Scaling(NULL, NULL, NULL)
+    owned.append(1 / scaling.scale)
+    return Scaling(
+        <double*>data_of(scaling.mean, cnp.NPY_FLOAT64, width, False),
+        <double*>data_of(owned[len(owned) - 1], cnp.NPY_FLOAT64, width, False),
+        <double*>data_of(scaling.scale, cnp.NPY_FLOAT64, width, False),
+    )
+
+
+cdef Element by_size(intp size, Element one, Element two, Element four, Element eight) noexcept:
+    return one if size == 1 else two if size == 2 else four if size == 4 else eight
+
+
+cdef bint describe_array(Source* source, cnp.ndarray array, Scaling scaling) noexcept:
+    """Describe a matrix, or a vector as one row; False unless it holds real numbers."""
+    cdef int type = cnp.PyArray_TYPE(array), last = cnp.PyArray_NDIM(array) - 1
+    cdef intp size = cnp.PyArray_ITEMSIZE(array)
+    if type == cnp.NPY_FLOAT64:
+        source.element = FLOAT64
+    elif type == cnp.NPY_FLOAT32:
+        source.element = FLOAT32
+    elif cnp.PyTypeNum_ISFLOAT(type):
+        source.element = FLOAT16 if size == 2 else LONG_DOUBLE
+    elif type == cnp.NPY_BOOL:
+        source.element = BOOLEAN
+    elif cnp.PyTypeNum_ISSIGNED(type):
+        source.element = by_size(size, INT8, INT16, INT32, INT64)
+    elif cnp.PyTypeNum_ISUNSIGNED(type):
+        source.element = by_size(size, UINT8, UINT16, UINT32, UINT64)
+    else:
+        return False
+    source.data, source.element_bytes = cnp.PyArray_BYTES(array), size
+    source.swapped = cnp.PyArray_ISBYTESWAPPED(array)
+    source.rows = cnp.PyArray_DIM(array, 0) if last else 1
+    source.row_bytes = cnp.PyArray_STRIDE(array, 0) if last else 0
+    source.columns = cnp.PyArray_DIM(array, last)
+    source.column_bytes = cnp.PyArray_STRIDE(array, last)
+    source.scaling, source.starts, source.indices = scaling, NULL, NULL
+    return True
+
+
+cdef Source as_source(object matrix, intp width, Scaling scaling) except *:
+    cdef Source source
+    if cnp.PyArray_Check(matrix):
+        require(
+            cnp.PyArray_NDIM(matrix) == 2 and describe_array(&source, matrix, scaling),
+            "data that is no real matrix",
+        )
+    else:
+        memset(&source, 0, sizeof(Source))
+        source.rows, source.columns = matrix.shape
+        source.scaling = scaling
+        source.starts = <intp*>data_of(matrix.starts, cnp.NPY_INTP, source.rows + 1, False)
+        entries = source.starts[source.rows]
+        source.indices = <intp*>data_of(matrix.columns, cnp.NPY_INTP, entries, False)
+        source.data = <char*>data_of(matrix.values, cnp.NPY_FLOAT64, entries, False)
+    require(source.columns == width, "a matrix of the wrong width")
+    return source
+
+
+cdef Samples as_samples(
+    object given, const Network* network, Scaling input_scaling, Scaling output_scaling
+) except *:
+    cdef Samples samples
+    labels, weights, order = given.labels, given.weights, given.order
+    memset(&samples, 0, sizeof(Samples))
+    samples.inputs = as_source(given.inputs, network.layers[0].inputs, input_scaling)
+    cdef intp rows = samples.inputs.rows
+    if labels is None:
+        samples.targets = as_source(given.targets, last_layer(network).neurons, output_scaling)
+        require(samples.targets.rows == rows, "unequal numbers of rows")
+    else:
+        samples.labels = <intp*>data_of(labels, cnp.NPY_INTP, rows, False)
+    if weights is not None:
+        samples.weights = <double*>data_of(weights, cnp.NPY_FLOAT64, rows, False)
+    samples.count = rows if order is None else len(order)
+    if order is not None:
+        samples.order = <intp*>data_of(order, cnp.NPY_INTP, samples.count, False)
+    require(samples.count > 0, "no rows")
+    return samples
+
+
+cdef bint read_row(object row, intp width, const Scaling* scaling, real* target) except -1:
+    """Read a vector, or a list of plain numbers; False for anything else or a wrong length."""
+    cdef Source source
+    cdef intp i = 0
+    store(target + last_vector(width), splat(0))
+    if cnp.PyArray_CheckExact(row):
+        if cnp.PyArray_NDIM(row) != 1 or not describe_array(&source, row, scaling[0]):
+            return False
+        if source.columns == width:
+            gather(&source, &i, Matrix(target, 1, width, 0))
+        return source.columns == width
+    if type(row) is not list and type(row) is not tuple or len(row) != width:
+        return False
+    for i in range(width):
+        value = row[i]
+        if not (isinstance(value, float) or type(value) is int and -2**62 < value < 2**62):
+            return False
+        target[i] = scaled(scaling, i, value)
+    return True
+
+
+cdef bint read_target(
+    object target, const Layer* layer, const Scaling* scaling, const TargetLimits* limits,
+    real* values,
+) except -1:
+    """Read one sample's targets for an output layer, or its class number; False if unusable."""
+    cdef real[LINE] label
+    cdef intp i, width = layer.neurons
+    if isinstance(target, (float, int)):
+        target = (target,)
+    elif isinstance(target, cnp.generic):
+        target = (target.item(),)
+    if read_row(target, width, scaling, values):
+        return all_finite(values, width) and within_limits(limits, Matrix(values, 1, width, width))
+    if not layer.activation.properties & GIVES_PROBABILITIES:
+        return False
+    if not read_row(target, 1, scaling, label):
+        return False
+    for i in range(padded(width)):
+        values[i] = i == label[0]
+    return 0 <= label[0] < width and label[0] == <intp>label[0]

@@ -1,0 +1,322 @@
+"""One build of the core, bound to a network's buffers."""
+
+from threading import Thread
+
+cimport cython
+cimport numpy as cnp
+from cpython.pystate cimport PyThreadState
+from cpython.unicode cimport PyUnicode_AsUTF8
+from libc.math cimport NAN
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memset
+
+from bpcore.batch.epoch cimport Totals, batch_threads, learn_in_batches, sum_gradient
+from bpcore.batch.inference cimport compute_rows, inference_threads
+from bpcore.batch.jacobians cimport fill_input_jacobians, fill_linearization
+from bpcore.batch.optimizers cimport Rule, find_optimizer
+from bpcore.data.samples cimport Samples, TargetLimits, within_limits
+from bpcore.data.source cimport (
+    BOOLEAN, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, LONG_DOUBLE, UINT16, UINT32,
+    UINT64, UINT8, Element, Scaling, Source, gather, scaled, write_outputs,
+)
+from bpcore.linalg.matrix cimport Matrix
+from bpcore.model.activation_rows cimport GIVES_PROBABILITIES, HAS_INNER, HAS_PIECES, Activation
+from bpcore.model.activations cimport find_activation
+from bpcore.model.losses cimport Objective, find_loss
+from bpcore.model.network cimport (
+    THRESHOLDS, Block, Layer, Network, all_blocks_finite, block_of, copy_errors, copy_trace,
+    last_layer, public_size,
+)
+from bpcore.model.signals cimport MOST_OWN_VECTORS
+from bpcore.per_sample.backpropagation cimport (
+    Target, calculate_error, calculate_updates, compute, update_network,
+)
+from bpcore.per_sample.epoch cimport learn_per_sample
+from bpcore.per_sample.forms cimport ANY_FORM, BLOCKED, ONE_PASS, PLAIN, Form
+from bpcore.per_sample.one_pass cimport update_if_safe
+from bpcore.per_sample.updates cimport Rates
+from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed, release, swap_pieces
+from bpcore.runtime.call cimport Call, PyThread_get_thread_ident, run_helper
+from bpcore.runtime.system cimport FLUSH_TO_ZERO, counter_store, float_mode, set_float_mode
+from bpcore.simd.vector cimport (
+    LANES, LINE, all_finite, intp, is_finite, last_vector, padded, real, splat, store,
+)
+
+cnp.import_array()
+
+include "buffers.pxi"
+include "data.pxi"
+include "network.pxi"
+include "arguments.pxi"
+include "sample.pxi"
+include "scope.pxi"
+
+
+@cython.final
+cdef class Engine:
+    """Implements the engine interface that `bpnet` describes."""
+
+    cdef object model
+    cdef Network network
+    cdef Scaling input_scaling, output_scaling
+    cdef intp inputs, outputs
+    cdef Arena arena  # holds the layers
+    cdef Arena sample_scratch, call_scratch  # kept from the last call
+    cdef list owned  # keeps alive what the pointers point into
+    # Reading these from Python would take as long as a tiny network's sample does.
+    cdef Trace last_trace
+    cdef object last_objective
+    cdef Objective objective
+
+    def __cinit__(self, model):
+        self.model = model
+        self.owned = [model.parameters, model.input_scaling, model.output_scaling]
+        read_network(&self.network, model, &self.arena)
+        self.inputs = self.network.layers[0].inputs
+        self.outputs = last_layer(&self.network).neurons
+        self.input_scaling = as_scaling(model.input_scaling, self.inputs, self.owned)
+        self.output_scaling = as_scaling(model.output_scaling, self.outputs, self.owned)
+
+    def __dealloc__(self):
+        release(&self.arena)
+        release(&self.sample_scratch)
+        release(&self.call_scratch)
+
+    cdef Objective read_objective(self, objective) except *:
+        if objective is not self.last_objective or objective is None:
+            self.objective, self.last_objective = as_objective(objective), objective
+        return self.objective
+
+    # One sample.
+
+    cdef Trace own_trace(self):
+        cdef Trace trace = self.last_trace
+        if trace is None or trace.thread != PyThread_get_thread_ident():
+            trace = self.last_trace = trace_of_this_thread(self.model, &self.network)
+        return trace
+
+    cdef bint read_input(self, x, real* values) except -1:
+        cdef intp width = self.inputs
+        return read_row(x, width, &self.input_scaling, values) and all_finite(values, width)
+
+    cdef bint read_target(self, target, const Objective* objective, real* values) except -1:
+        cdef const Layer* layer = last_layer(&self.network)
+        return read_target(target, layer, &self.output_scaling, &objective.limits, values)
+
+    def compute_row(self, x):
+        cdef Trace trace = self.own_trace()
+        cdef Scratch scratch
+        cdef PyThreadState* released
+        borrow_scratch(&scratch, &self.network, &self.sample_scratch)
+        try:
+            if not self.read_input(x, scratch.x):
+                return None
+            output = cnp.PyArray_SimpleNew(1, <cnp.npy_intp*>&self.outputs, REAL_TYPE)
+            released = release_gil(&self.network)
+            compute(&self.network, scratch.x, trace.values)
+            restore_gil(released)
+            memset(trace.filled, 1, self.network.depth)
+            write_outputs(
+                &self.output_scaling, trace.values + last_layer(&self.network).outputs_at, 1,
+                self.outputs, <real*>cnp.PyArray_DATA(output),
+            )
+            return output
+        finally:
+            return_scratch(&scratch, &self.sample_scratch)
+
+    def calculate_error(self, target, objective, double weight, errors):
+        cdef Objective wanted = self.read_objective(objective)
+        cdef real* deltas = reals_of(errors, self.network.trace_size)
+        cdef Trace trace = self.own_trace()
+        cdef Scratch scratch
+        cdef Target sample
+        cdef real loss
+        borrow_scratch(&scratch, &self.network, &self.sample_scratch)
+        try:
+            if not self.read_target(target, &wanted, scratch.target):
+                return NAN
+            sample = Target(&wanted, scratch.target, &weight, scratch.losses)
+            with nogil:
+                loss = calculate_error(&self.network, &sample, trace.values, scratch.errors)
+            copy_errors(&self.network, scratch.errors, deltas)
+            return loss
+        finally:
+            return_scratch(&scratch, &self.sample_scratch)
+
+    def calculate_updates(self, x, double rate, double momentum, errors, updates):
+        cdef real* deltas = reals_of(errors, self.network.trace_size)
+        cdef real* written = reals_of(updates, self.network.buffer_size)
+        cdef Rates rates = as_rates(rate, momentum)
+        cdef Trace trace = self.own_trace()
+        cdef Scratch scratch
+        borrow_scratch(&scratch, &self.network, &self.sample_scratch)
+        try:
+            require(self.read_input(x, scratch.x), "an input that is no finite vector")
+            with nogil:
+                calculate_updates(&self.network, rates, scratch.x, trace.values, deltas, written)
+        finally:
+            return_scratch(&scratch, &self.sample_scratch)
+
+    def update_network(self, updates):
+        cdef real* added = reals_of(updates, self.network.buffer_size)
+        with nogil:
+            update_network(&self.network, added)
+
+    def learn_row(self, x, target, objective, double rate, double momentum, errors, updates):
+        cdef Objective wanted = self.read_objective(objective)
+        cdef real* deltas = reals_of(errors, self.network.trace_size)
+        cdef real* written = reals_of(updates, self.network.buffer_size)
+        cdef Rates rates = as_rates(rate, momentum)
+        cdef Trace trace = self.own_trace()
+        cdef uint64_t mode = float_mode()
+        cdef Scratch scratch
+        cdef Target sample
+        cdef PyThreadState* released
+        cdef real loss
+        cdef bint learned
+        borrow_scratch(&scratch, &self.network, &self.sample_scratch)
+        try:
+            if not self.read_input(x, scratch.x):
+                return None
+            if not self.read_target(target, &wanted, scratch.target):
+                return None
+            sample = Target(&wanted, scratch.target, NULL, scratch.losses)
+            released = release_gil(&self.network)
+            set_float_mode(mode | FLUSH_TO_ZERO)
+            compute(&self.network, scratch.x, scratch.trace)
+            loss = calculate_error(&self.network, &sample, scratch.trace, scratch.errors)
+            learned = is_finite(loss) and update_if_safe(
+                &self.network, rates, scratch.x, scratch.trace, scratch.errors, written
+            )
+            set_float_mode(mode)
+            restore_gil(released)
+            if not learned:
+                return None
+            copy_trace(&self.network, scratch.trace, trace.values)
+            memset(trace.filled, 1, self.network.depth)
+            copy_errors(&self.network, scratch.errors, deltas)
+            return loss
+        finally:
+            return_scratch(&scratch, &self.sample_scratch)
+
+    # Many samples.
+
+    cdef Samples read_samples(self, samples) except *:
+        return as_samples(samples, &self.network, self.input_scaling, self.output_scaling)
+
+    cdef double unless_diverged(self, double loss, const real* memory, intp arrays) noexcept nogil:
+        cdef intp array
+        for array in range(arrays):
+            if not all_blocks_finite(&self.network, memory + array * self.network.buffer_size):
+                return NAN
+        return loss if all_blocks_finite(&self.network, self.network.parameters) else NAN
+
+    def compute(self, inputs, outputs):
+        cdef Source source = as_source(inputs, self.inputs, self.input_scaling)
+        cdef real* written = reals_of(outputs, source.rows * self.outputs)
+        cdef bint finite
+        if source.rows == 0:
+            return True
+        cdef intp threads = inference_threads(&self.network, source.rows)
+        cdef CallScope scope = CallScope(self.model, threads, False)
+        try:
+            scope.open(&self.call_scratch)
+            with nogil:
+                finite = compute_rows(
+                    &scope.call, &self.network, &source, &self.output_scaling, written
+                )
+            return finite
+        finally:
+            scope.close()
+
+    def learn_rows(self, samples, objective, double rate, double momentum, errors, updates, form):
+        cdef Samples rows = self.read_samples(samples)
+        cdef Objective wanted = self.read_objective(objective)
+        cdef real* deltas = reals_of(errors, self.network.trace_size)
+        cdef real* written = reals_of(updates, self.network.buffer_size)
+        cdef Rates rates = as_rates(rate, momentum)
+        cdef Form forced = FORMS[form]
+        cdef Form* forms
+        cdef CallScope scope = CallScope(self.model, 1, True)
+        cdef intp index, depth = self.network.depth
+        cdef double loss
+        try:
+            scope.open(&self.call_scratch)
+            with nogil:
+                forms = <Form*>allocate_zeroed(&scope.call.arena, depth * sizeof(Form))
+                loss = learn_per_sample(
+                    &scope.call, &self.network, &rows, &wanted, rates, deltas, written, forced,
+                    forms,
+                )
+                loss = self.unless_diverged(loss, written, 1)
+            return loss, tuple([FORM_NAMES[<int>forms[index]] for index in range(depth)])
+        finally:
+            scope.close()
+
+    def learn_batches(self, samples, objective, rule, int64_t steps, memory):
+        cdef Samples rows = self.read_samples(samples)
+        cdef Objective wanted = self.read_objective(objective)
+        cdef Rule settings = as_rule(rule, rows.count)
+        cdef intp arrays = settings.optimizer.state_arrays
+        cdef real* state = reals_of(memory, max(1, arrays) * self.network.buffer_size)
+        cdef Totals totals = Totals(0, steps, 0, 0)
+        cdef intp threads = batch_threads(&self.network, settings.batch_size, rows.count)
+        cdef CallScope scope = CallScope(self.model, threads, True)
+        try:
+            scope.open(&self.call_scratch)
+            with nogil:
+                learn_in_batches(
+                    &scope.call, &self.network, &rows, &wanted, &settings, state, &totals
+                )
+                totals.loss = self.unless_diverged(totals.loss, state, arrays)
+            return totals.loss, totals.steps, totals.mean_losses, totals.penalties
+        finally:
+            scope.close()
+
+    def gradient(self, samples, objective, gradient):
+        cdef Samples rows = self.read_samples(samples)
+        cdef Objective wanted = self.read_objective(objective)
+        cdef intp size = self.network.buffer_size
+        cdef real* summed = NULL if gradient is None else reals_of(gradient, size)
+        cdef intp threads = batch_threads(&self.network, rows.count, rows.count)
+        cdef CallScope scope = CallScope(self.model, threads, False)
+        cdef double loss
+        try:
+            scope.open(&self.call_scratch)
+            with nogil:
+                loss = sum_gradient(&scope.call, &self.network, &rows, &wanted, summed)
+            return loss if summed == NULL or all_blocks_finite(&self.network, summed) else NAN
+        finally:
+            scope.close()
+
+    def input_jacobians(self, inputs, results):
+        cdef Source source = as_source(inputs, self.inputs, self.input_scaling)
+        cdef real* written = reals_of(results, source.rows * self.outputs * self.inputs)
+        cdef CallScope scope = CallScope(self.model, 1, False)
+        if source.rows == 0:
+            return
+        try:
+            scope.open(&self.call_scratch)
+            with nogil:
+                fill_input_jacobians(&scope.call, &self.network, &source, written)
+        finally:
+            scope.close()
+
+    def linearize(self, samples, objective, jacobian, residuals):
+        cdef Samples rows = self.read_samples(samples)
+        cdef Objective wanted = self.read_objective(objective)
+        cdef intp count = rows.count * self.outputs
+        cdef intp parameters = public_size(&self.network)
+        cdef double* matrix = <double*>data_of(jacobian, cnp.NPY_FLOAT64, count * parameters)
+        cdef double* vector = <double*>data_of(residuals, cnp.NPY_FLOAT64, count)
+        cdef CallScope scope = CallScope(self.model, 1, False)
+        cdef bint good
+        try:
+            scope.open(&self.call_scratch)
+            with nogil:
+                good = fill_linearization(
+                    &scope.call, &self.network, &rows, &wanted, matrix, vector
+                )
+            return good
+        finally:
+            scope.close()

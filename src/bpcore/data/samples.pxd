@@ -1,0 +1,94 @@
+# A training set: which rows come next, and their targets and weights.
+
+from libc.math cimport fabs
+from libc.string cimport memset
+
+from bpcore.data.source cimport Source, gather
+from bpcore.linalg.matrix cimport Matrix
+from bpcore.simd.vector cimport first_lane, intp, real, row_sum
+
+
+# What the loss allows in a row of targets.
+cdef struct TargetLimits:
+    real low, high
+    bint sums_to_one
+
+
+cdef struct Samples:
+    Source inputs, targets
+    const intp* labels  # in place of the targets, or NULL
+    const double* weights  # or NULL
+    const intp* order  # or NULL
+    intp count
+
+
+cdef inline bint select_rows(
+    const Samples* samples, intp first, intp count, intp* row_numbers
+) noexcept nogil:
+    """Write the row numbers of a block; False if one is out of range."""
+    cdef bint bad = False
+    cdef intp i
+    for i in range(count):
+        row_numbers[i] = first + i if samples.order == NULL else samples.order[first + i]
+        bad |= <size_t>row_numbers[i] >= <size_t>samples.inputs.rows
+    return not bad
+
+
+cdef inline double weight_unit(const Samples* samples, intp first, intp end) noexcept nogil:
+    """The largest weight in a range of samples, or 1 if none is positive.
+
+    Weights are divided by this while they are still doubles, because a `real` may not hold them.
+    """
+    cdef double largest = 0
+    cdef intp i, row
+    if samples.weights != NULL:
+        for i in range(first, end):
+            row = i if samples.order == NULL else samples.order[i]
+            if <size_t>row < <size_t>samples.inputs.rows:  # `select_rows` reports the others
+                largest = max(largest, samples.weights[row])
+    return largest if largest > 0 else 1
+
+
+cdef inline double gather_weights(
+    const Samples* samples, const intp* row_numbers, intp count, double unit, double* weights
+) noexcept nogil:
+    """Fill `weights` in the given unit if the samples have any, and return their total."""
+    cdef double total = 0
+    cdef intp i
+    if samples.weights == NULL:
+        return count
+    for i in range(count):
+        weights[i] = samples.weights[row_numbers[i]] / unit
+        total += weights[i]
+    return total
+
+
+cdef inline bint within_limits(const TargetLimits* limits, Matrix block) noexcept nogil:
+    """Check an unpadded block of targets. A NaN may pass, and then shows in the loss."""
+    cdef real total, low = limits.low, high = limits.high
+    cdef bint bad = False
+    cdef intp i
+    for i in range(block.rows * block.columns):
+        bad |= (block.values[i] < low) | (block.values[i] > high)
+    if limits.sums_to_one:
+        for i in range(block.rows):
+            total = first_lane(row_sum(block.values + i * block.columns, block.columns))
+            bad |= fabs(total - 1) > 1e-3  # allows probabilities that were rounded
+    return not bad
+
+
+cdef inline bint gather_targets(
+    const Samples* samples, const TargetLimits* limits, const intp* row_numbers, Matrix block
+) noexcept nogil:
+    """Fill an unpadded block; False for a label or a target out of range."""
+    cdef intp i, label
+    if samples.labels == NULL:
+        gather(&samples.targets, row_numbers, block)
+        return within_limits(limits, block)
+    memset(block.values, 0, block.rows * block.columns * sizeof(real))
+    for i in range(block.rows):
+        label = samples.labels[row_numbers[i]]
+        if <size_t>label >= <size_t>block.columns:
+            return False
+        block.values[i * block.columns + label] = 1
+    return True

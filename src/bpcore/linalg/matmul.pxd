@@ -1,0 +1,177 @@
+# Matrix products. One register tile serves the forward pass, the backward pass and gradients.
+#
+# Each element is summed in the order of the depth, whatever tile or block it falls in, so
+# dividing a product among threads does not change its bits.
+
+from bpcore.linalg.matrix cimport Matrix
+from bpcore.simd.vector cimport (
+    L2_VALUES, L3_VALUES, LANE_BITS, LANES, LINE, REGISTERS, empty_sum, evens, inlined, intp, load,
+    madd, odds, outlined, padded, prefetch_far, real, splat, store, store_first, vec, vectors_in,
+)
+
+
+# c = start + a · b. Only b and c need contiguous rows; a is read one value at a time.
+cdef struct Product:
+    intp rows, columns, depth
+    const real* a
+    intp a_row, a_depth
+    const real* b
+    intp b_stride
+    const real* start  # NULL for zeros
+    intp start_stride  # 0 adds the same row to all
+    real* c
+    intp c_stride
+
+
+cdef enum:
+    # The tile's sums, a row of b and a value of a must all fit in the registers.
+    TILE_ROWS = 6
+    TILE_VECTORS = REGISTERS // 8
+    TILE_COLUMNS = TILE_VECTORS * LANES
+    # A tile half as wide needs more rows to hide the latency of a multiply-add.
+    NARROW_ROWS = 8
+    # A block of b, which every row of a is multiplied by in turn, stays in the L2 cache.
+    BLOCK_VALUES = L2_VALUES // 4
+    BLOCK_DEPTH = 1024
+    # In a larger b, a panel's rows are too far apart for the hardware to fetch ahead.
+    FAR_VALUES = L3_VALUES // 4
+    # With so few rows the product waits on memory, and reads b nearly in order.
+    STREAMING_ROWS = 8
+    STREAMING_DEPTH = 16
+
+
+cdef inline inlined tile(
+    const Product* p, int rows, int vectors, intp row, bint is_far
+) noexcept nogil:
+    cdef vec sums[NARROW_ROWS][TILE_VECTORS]
+    cdef vec[TILE_VECTORS] across
+    cdef vec value
+    cdef const real* a = p.a + row * p.a_row
+    cdef const real* b = p.b
+    cdef real* c = p.c + row * p.c_stride
+    cdef intp a_row = p.a_row, a_depth = p.a_depth, b_stride = p.b_stride, c_stride = p.c_stride
+    cdef intp _k, tail = p.columns - (vectors - 1) * LANES
+    cdef int r, v
+    if p.start == NULL:
+        for r in range(rows):
+            for v in range(vectors):
+                sums[r][v] = empty_sum()
+    else:
+        for r in range(rows):
+            for v in range(vectors):
+                sums[r][v] = load(p.start + (row + r) * p.start_stride + v * LANES)
+    # Successive tiles each ask for one cache line of every row in b's next panel.
+    cdef intp ahead = TILE_COLUMNS + row // rows * LINE % TILE_COLUMNS
+    for _k in range(p.depth):
+        if is_far:
+            prefetch_far(b + ahead)
+        for v in range(vectors):
+            across[v] = load(b + v * LANES)
+        for r in range(rows):
+            value = splat(a[r * a_row])
+            for v in range(vectors):
+                sums[r][v] = madd(value, across[v], sums[r][v])
+        a += a_depth
+        b += b_stride
+    for r in range(rows):
+        for v in range(vectors - 1):
+            store(c + r * c_stride + v * LANES, sums[r][v])
+    c += (vectors - 1) * LANES
+    if tail == LANES:
+        for r in range(rows):
+            store(c + r * c_stride, sums[r][vectors - 1])
+    else:
+        for r in range(rows):
+            store_first(c + r * c_stride, sums[r][vectors - 1], tail)
+
+
+cdef inline inlined tile_down(const Product* p, int vectors, bint is_far) noexcept nogil:
+    cdef int most = NARROW_ROWS if 2 * vectors <= TILE_VECTORS else TILE_ROWS
+    cdef intp row = 0
+    # Eight rows run better as 4 + 4 than as 6 + 2.
+    while p.rows - row >= most and (most == 8 or p.rows - row != 8):
+        tile(p, most, vectors, row, is_far)
+        row += most
+    while p.rows - row >= 4:
+        tile(p, 4, vectors, row, is_far)
+        row += 4
+    if p.rows - row == 3:
+        tile(p, 3, vectors, row, is_far)
+    elif p.rows - row == 2:
+        tile(p, 2, vectors, row, is_far)
+    elif p.rows - row == 1:
+        tile(p, 1, vectors, row, is_far)
+
+
+cdef inline outlined matmul_panel(const Product* p) noexcept nogil:
+    """Multiply a product that is at most TILE_COLUMNS wide."""
+    cdef intp vectors = vectors_in(p.columns)
+    if vectors == TILE_VECTORS and p.depth * p.b_stride > FAR_VALUES:
+        tile_down(p, TILE_VECTORS, True)
+    elif vectors == TILE_VECTORS:
+        tile_down(p, TILE_VECTORS, False)
+    elif vectors == 1:
+        tile_down(p, 1, False)
+    elif TILE_VECTORS == 4 and vectors == 2:
+        tile_down(p, 2, False)
+    elif TILE_VECTORS == 4:
+        tile_down(p, 3, False)
+
+
+cdef inline Product subproduct(
+    const Product* p, intp row, intp rows, intp column, intp columns
+) noexcept nogil:
+    """The product that gives up to `rows` × `columns` of c, from a given corner."""
+    cdef Product part = p[0]
+    part.rows = min(rows, p.rows - row)
+    part.columns = min(columns, p.columns - column)
+    part.a += row * p.a_row
+    part.b += column
+    part.c += row * p.c_stride + column
+    if p.start != NULL:
+        part.start += row * p.start_stride + column
+    return part
+
+
+cdef inline intp panel_columns(intp left) noexcept nogil:
+    """How many of the columns that are left to take next. A lone vector would run slowly."""
+    if TILE_VECTORS == 4 and vectors_in(left) == TILE_VECTORS + 1:
+        return TILE_COLUMNS - LANES
+    return min(left, <intp>TILE_COLUMNS)
+
+
+cdef inline outlined matmul(const Product* p) noexcept nogil:
+    cdef intp column, first = 0, depth = BLOCK_DEPTH
+    cdef Product block = p[0], panel
+    if p.rows <= STREAMING_ROWS and p.depth * p.columns > BLOCK_VALUES:
+        depth = STREAMING_DEPTH
+    while first < p.depth:
+        block.depth = min(depth, p.depth - first)
+        block.a = p.a + first * p.a_depth
+        block.b = p.b + first * p.b_stride
+        column = 0
+        while column < p.columns:
+            panel = subproduct(&block, 0, p.rows, column, panel_columns(p.columns - column))
+            matmul_panel(&panel)
+            column += panel.columns
+        block.start, block.start_stride = p.c, p.c_stride
+        first += depth
+
+
+cdef inline outlined transpose(const Matrix* m, real* target, intp stride) noexcept nogil:
+    """Write the transpose, with its rows and its columns both padded to whole vectors."""
+    cdef vec[LANES] square, shuffled
+    cdef intp row, column
+    cdef int i
+    for row from 0 <= row < m.rows by LANES:
+        for column from 0 <= column < padded(m.columns) by LANES:
+            for i in range(LANES):
+                square[i] = load(m.values + min(row + i, m.rows - 1) * m.stride + column)
+            for _ in range(LANE_BITS):
+                for i in range(LANES // 2):
+                    shuffled[i] = evens(square[2 * i], square[2 * i + 1])
+                    shuffled[LANES // 2 + i] = odds(square[2 * i], square[2 * i + 1])
+                for i in range(LANES):
+                    square[i] = shuffled[i]
+            for i in range(LANES):
+                store(target + (column + i) * stride + row, square[i])

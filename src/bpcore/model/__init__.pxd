@@ -1,0 +1,1 @@
+# A network and its parts: layers, activations, losses and dropout.

@@ -1,0 +1,193 @@
+# The losses. Each is one function, and a row in the table below.
+#
+# A loss gives its value for every output, and the outputs' errors. A fused loss is written for
+# one activation and gives δ directly, which stays accurate where the activation saturates.
+# The output layer's rows, the targets and the losses have no padding between rows.
+
+from bpcore.data.samples cimport TargetLimits
+from bpcore.model.activation_rows cimport Activation
+from bpcore.model.activations cimport differentiate
+from bpcore.model.signals cimport Signals, store_within
+from bpcore.model.table cimport Selector, by_name, by_number, selects
+from bpcore.simd.elementary cimport exponential, log_one_plus, logarithm
+from bpcore.simd.vector cimport (
+    LANES, absolute, at_least, at_most, by_sign, first_lane, inlined, intp, load, madd, outlined,
+    padded, real, row_max, row_sum, splat, store, vec,
+)
+
+
+cdef struct Objective:
+    int row  # in the table
+    bint fused
+    real parameter  # Huber's delta, the quantile, or the most that −log(y) counts for
+    TargetLimits limits
+
+
+# What a row of the table is asked to do.
+cdef struct LossRequest:
+    bint describes
+    Objective* objective  # written only if it `describes`
+    const Activation* activation
+    const Signals* signals
+    const real* targets
+    real* losses
+
+
+# One vector of outputs, as a formula sees it.
+cdef struct Prediction:
+    vec target, y, z
+    vec parameter, steepness  # of the loss and of the activation
+
+
+ctypedef vec (*LossFormula)(Prediction p, vec* error) noexcept nogil
+ctypedef void (*LossPass)(real parameter, Signals s, const real* t, real* losses) noexcept nogil
+
+cdef enum:
+    NOT_FUSED = 0
+    FUSED = 1
+
+
+cdef inline inlined loss_table(Selector* s, const LossRequest* r) noexcept nogil:
+    if selects(s, "squared"):
+        for_each_output(r, squared_loss, NOT_FUSED)
+    elif selects(s, "softmax_entropy"):
+        for_each_row(r, softmax_entropy, FUSED)
+    elif selects(s, "sigmoid_entropy"):
+        for_each_output(r, sigmoid_entropy, FUSED)
+    elif selects(s, "absolute"):
+        for_each_output(r, absolute_loss, NOT_FUSED)
+    elif selects(s, "huber"):
+        for_each_output(r, huber_loss, NOT_FUSED)
+    elif selects(s, "quantile"):
+        for_each_output(r, quantile_loss, NOT_FUSED)
+    elif selects(s, "perceptron"):
+        for_each_output(r, perceptron_loss, FUSED)
+    elif selects(s, "poisson"):
+        for_each_output(r, poisson_loss, FUSED)
+
+
+cdef inline vec squared_loss(Prediction p, vec* error) noexcept nogil:
+    error[0] = p.target - p.y
+    return splat(0.5) * error[0] * error[0]
+
+
+cdef inline vec absolute_loss(Prediction p, vec* error) noexcept nogil:
+    error[0] = by_sign(p.target - p.y, splat(1), splat(-1))
+    return absolute(p.target - p.y)
+
+
+cdef inline vec huber_loss(Prediction p, vec* error) noexcept nogil:
+    error[0] = at_most(at_least(p.target - p.y, -p.parameter), p.parameter)
+    return error[0] * (p.target - p.y - splat(0.5) * error[0])
+
+
+cdef inline vec quantile_loss(Prediction p, vec* error) noexcept nogil:
+    error[0] = by_sign(p.target - p.y, p.parameter, p.parameter - splat(1))
+    return error[0] * (p.target - p.y)
+
+
+cdef inline vec perceptron_loss(Prediction p, vec* delta) noexcept nogil:
+    """Rosenblatt's rule, which leaves out the activation's derivative."""
+    delta[0] = p.target - p.y
+    return absolute(delta[0])
+
+
+cdef inline vec poisson_loss(Prediction p, vec* delta) noexcept nogil:
+    """The output is an exponential, so log(y) is z."""
+    delta[0] = p.target - p.y
+    return p.y - p.target * p.z
+
+
+cdef inline vec sigmoid_entropy(Prediction p, vec* delta) noexcept nogil:
+    """With a = alpha z:  −log(y) = max(−a, 0) + log(1 + exp(−|a|)),  and 1 − y mirrors it."""
+    cdef vec a = p.steepness * p.z
+    cdef vec shared = log_one_plus(exponential(-absolute(a)))
+    cdef vec if_one = at_most(at_least(-a, splat(0)) + shared, p.parameter)
+    cdef vec if_zero = at_most(at_least(a, splat(0)) + shared, p.parameter)
+    delta[0] = p.steepness * (p.target - p.y)
+    return madd(p.target, if_one, (splat(1) - p.target) * if_zero)
+
+
+cdef inline outlined softmax_entropy(
+    real ceiling, Signals s, const real* targets, real* losses
+) noexcept nogil:
+    """−log(y) = max(z) − z − log(max(y)), which holds even where y has underflowed."""
+    cdef intp index, row, at, width = s.stride, end = padded(s.rows * width)
+    cdef vec largest, total, minus_log
+    cdef real* least = s.errors  # each row's −log(max(y)); a fused loss leaves this room unused
+    for index in range(s.rows):
+        least[index] = first_lane(row_max(s.outputs + index * width, width))
+    for index from 0 <= index < s.rows by LANES:
+        store(least + index, logarithm(splat(1) / load(least + index)))
+    for index in range(s.rows):
+        row = index * width
+        largest = row_max(s.sums + row, width)
+        total = row_sum(targets + row, width)
+        for at from row <= at < row + width by LANES:
+            minus_log = at_most(largest - load(s.sums + at) + splat(least[index]), splat(ceiling))
+            store_within(losses, at, end, load(targets + at) * minus_log)
+            store_within(s.deltas, at, end, madd(-total, load(s.outputs + at), load(targets + at)))
+
+
+cdef inline inlined for_each_output(
+    const LossRequest* request, LossFormula formula, bint fused
+) noexcept nogil:
+    if request.describes:
+        request.objective.fused = fused
+        return
+    cdef Signals s = request.signals[0]
+    cdef real* errors = s.deltas if fused else s.errors
+    cdef Prediction p
+    cdef vec error
+    cdef intp i
+    p.parameter = splat(request.objective.parameter)
+    p.steepness = splat(request.activation.parameter)
+    for i from 0 <= i < s.rows * s.stride by LANES:
+        p.target, p.y, p.z = load(request.targets + i), load(s.outputs + i), load(s.sums + i)
+        store(request.losses + i, formula(p, &error))
+        store(errors + i, error)
+
+
+cdef inline inlined for_each_row(
+    const LossRequest* request, LossPass run, bint fused
+) noexcept nogil:
+    if request.describes:
+        request.objective.fused = fused
+    else:
+        run(request.objective.parameter, request.signals[0], request.targets, request.losses)
+
+
+cdef inline bint find_loss(const char* name, Objective* objective) noexcept nogil:
+    """Fill in the row and the properties; False if there is no such loss."""
+    cdef Selector selector = by_name(name)
+    cdef LossRequest request = LossRequest(True, objective, NULL, NULL, NULL, NULL)
+    loss_table(&selector, &request)
+    objective.row = selector.wanted
+    return objective.row != 0
+
+
+cdef inline inlined evaluate_loss(
+    const Objective* objective, const Activation* activation, const Signals* signals,
+    const real* targets, const double* weights, real* losses,
+) noexcept nogil:
+    """Fill `losses` and the output layer's δ. `weights` has one for each row, or is NULL."""
+    cdef Selector selector = by_number(objective.row)
+    cdef LossRequest request = LossRequest(
+        False, <Objective*>objective, activation, signals, targets, losses
+    )
+    cdef real* errors = signals.deltas if objective.fused else signals.errors
+    loss_table(&selector, &request)
+    if weights != NULL:
+        weight_rows(errors, weights, signals.rows, signals.stride)
+        weight_rows(losses, weights, signals.rows, signals.stride)
+    if not objective.fused:
+        differentiate(activation, signals)
+
+
+cdef inline outlined weight_rows(
+    real* values, const double* weights, intp rows, intp width
+) noexcept nogil:
+    cdef intp row, i
+    for row in range(rows):
+        for i in range(row * width, (row + 1) * width):
+            values[i] *= <real>weights[row]

@@ -1,0 +1,1 @@
+# Learning one sample at a time. Start with backpropagation.pxd.

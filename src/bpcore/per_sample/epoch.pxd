@@ -1,0 +1,221 @@
+# An epoch of per-sample learning, with each layer in the form that suits it.
+
+from libc.math cimport NAN, isfinite
+
+from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows
+from bpcore.data.source cimport gather, view_in_place
+from bpcore.linalg.matrix cimport Matrix
+from bpcore.linalg.rank_one cimport WRITE_BOTH
+from bpcore.linalg.vecmat cimport Vecmat
+from bpcore.model.activations cimport activate, differentiate
+from bpcore.model.dense cimport back_propagate, weighted_sums
+from bpcore.model.losses cimport Objective, evaluate_loss
+from bpcore.model.network cimport (
+    Layer, Network, copy_errors, last_layer, signals_in_trace, thresholds_in, weights_in,
+)
+from bpcore.model.signals cimport Signals
+from bpcore.per_sample.backpropagation cimport (
+    Target, calculate_error, calculate_updates, compute, update_network,
+)
+from bpcore.per_sample.blocked cimport (
+    History, blocked_back_propagate, blocked_sums, close_history, look_ahead, open_history,
+    record_sample, samples_until_faded, settling_age,
+)
+from bpcore.per_sample.forms cimport (
+    BLOCKED, MOST_UNSETTLED, PLAIN, Form, block_samples, choose_form,
+)
+from bpcore.per_sample.one_pass cimport update_and_sum, update_now
+from bpcore.per_sample.updates cimport Rates, update_of, update_vectors
+from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed
+from bpcore.runtime.call cimport Call, poll_periodically
+from bpcore.simd.vector cimport L1_VALUES, first_lane, intp, padded, real, row_sum, scale_row
+
+cdef enum:
+    # Rows that are read at a time when no layer looks ahead.
+    MOST_ROWS = 64
+
+
+# One layer's part in a sample, worked out beforehand: in a small network, finding the
+# addresses anew would take longer than the arithmetic.
+cdef struct Stage:
+    const Layer* layer
+    History* history  # NULL unless the layer is blocked
+    Vecmat sums  # with the earlier sample's update
+    Signals signals
+
+
+cdef struct Epoch:
+    const Network* network
+    Rates rates
+    real* updates
+    real* errors
+    # Samples take turns with two traces, since a waiting update needs the earlier one.
+    Stage* stages
+    Stage* earlier_stages
+    const real* earlier_x  # NULL before the first sample
+
+
+cdef inline void learn_fast_sample(
+    Epoch* epoch, const real* x, const Target* target, bint is_last
+) noexcept nogil:
+    """The four steps, with each layer's products and update in that layer's form."""
+    cdef const Network* network = epoch.network
+    cdef Stage* first = epoch.stages
+    cdef Stage* last = first + network.depth - 1
+    cdef Stage* stage = first
+    cdef Stage* below
+    first.sums.factors = x
+    if first.layer.by_neuron:
+        first.sums.update.v = epoch.earlier_x
+    else:
+        first.sums.update.u = epoch.earlier_x
+    while stage <= last:
+        if stage.history != NULL:
+            blocked_sums(stage.history, stage.sums.factors, stage.signals.sums)
+        elif epoch.earlier_x == NULL or not stage.layer.weights.learns:
+            weighted_sums(network, stage.layer, stage.sums.factors, stage.signals.sums)
+        else:
+            update_and_sum(stage.layer, &stage.sums)
+        activate(&stage.layer.activation, &stage.signals)
+        stage += 1
+
+    evaluate_loss(
+        target.objective, &last.layer.activation, &last.signals, target.values, target.weight,
+        target.losses,
+    )
+    while stage > first:
+        stage -= 1
+        if stage > first:
+            below = stage - 1
+            if stage.history != NULL:
+                blocked_back_propagate(stage.history, stage.signals.deltas, below.signals.errors)
+            else:
+                back_propagate(network, stage.layer, stage.signals.deltas, below.signals.errors)
+            differentiate(&below.layer.activation, &below.signals)
+        update_vectors(WRITE_BOTH, network, stage.layer, epoch.rates, epoch.errors, epoch.updates)
+        if stage.history != NULL:
+            record_sample(stage.history, stage.sums.factors, stage.signals.deltas)
+        elif is_last:
+            update_now(
+                network, stage.layer, epoch.rates, stage.sums.factors, epoch.errors, epoch.updates
+            )
+    epoch.earlier_x = x
+    epoch.stages, epoch.earlier_stages = epoch.earlier_stages, first
+
+
+cdef inline void learn_plain_sample(
+    Epoch* epoch, const real* x, const Target* target
+) noexcept nogil:
+    cdef real* trace = epoch.stages.signals.sums - epoch.stages.layer.sums_at
+    compute(epoch.network, x, trace)
+    calculate_error(epoch.network, target, trace, epoch.errors)
+    calculate_updates(epoch.network, epoch.rates, x, trace, epoch.errors, epoch.updates)
+    update_network(epoch.network, epoch.updates)
+
+
+cdef inline Stage* allocate_stages(
+    Arena* arena, const Epoch* epoch, real* trace, const real* earlier_trace
+) except NULL nogil:
+    cdef const Network* network = epoch.network
+    cdef Stage* stages = <Stage*>allocate_zeroed(arena, network.depth * sizeof(Stage))
+    cdef const Layer* layer
+    cdef intp index, x_at = 0  # the first layer's inputs are set for each sample
+    for index in range(network.depth):
+        layer = stages[index].layer = &network.layers[index]
+        stages[index].signals = signals_in_trace(layer, trace, epoch.errors)
+        stages[index].sums = Vecmat(
+            weights_in(layer, network.parameters),
+            update_of(layer, epoch.rates, earlier_trace + x_at, epoch.errors, epoch.updates),
+            trace + x_at, thresholds_in(layer, network.parameters), trace + layer.sums_at,
+        )
+        x_at = layer.outputs_at
+    return stages
+
+
+cdef inline int open_epoch(
+    Epoch* epoch, Arena* arena, const Network* network, Rates rates, real* updates, intp samples,
+    Form wanted, Form* forms,
+) except -1 nogil:
+    cdef intp index, unsettled = settling_age(rates.carry, min(samples + 1, MOST_UNSETTLED))
+    cdef real* trace = allocate(arena, network.trace_size)
+    cdef real* other_trace = allocate(arena, network.trace_size)
+    cdef const Layer* layer
+    cdef History* history
+    epoch.network, epoch.rates, epoch.updates, epoch.earlier_x = network, rates, updates, NULL
+    epoch.errors = allocate(arena, network.trace_size)
+    epoch.stages = allocate_stages(arena, epoch, trace, other_trace)
+    epoch.earlier_stages = allocate_stages(arena, epoch, other_trace, trace)
+    for index in range(network.depth):
+        layer = &network.layers[index]
+        forms[index] = choose_form(network, layer, rates, unsettled, samples, wanted)
+        if forms[index] == BLOCKED:
+            history = <History*>allocate_zeroed(arena, sizeof(History))
+            open_history(
+                history, arena, network, layer, rates, updates, unsettled, block_samples(network)
+            )
+            epoch.stages[index].history = epoch.earlier_stages[index].history = history
+    return 0
+
+
+cdef inline double learn_per_sample(
+    Call* call, const Network* network, const Samples* samples, const Objective* objective,
+    Rates rates, real* errors, real* updates, Form wanted, Form* forms,
+) except? -1 nogil:
+    """Return the summed loss, or NaN for bad data. `forms` gets the form of each layer."""
+    cdef Epoch epoch
+    open_epoch(&epoch, &call.arena, network, rates, updates, samples.count, wanted, forms)
+    cdef History* ahead = epoch.stages.history
+    cdef intp width = network.layers[0].inputs, outputs = last_layer(network).neurons
+    cdef intp most = max(1, min(samples.count, MOST_ROWS, L1_VALUES // 4 // (width + outputs)))
+    if ahead != NULL:
+        most = ahead.capacity - ahead.unsettled
+    cdef intp[MOST_ROWS] row_numbers
+    cdef double[MOST_ROWS] weights
+    cdef real* staged = allocate(&call.arena, most * padded(width))
+    cdef real* waiting_x = allocate(&call.arena, width)
+    cdef real* targets = allocate(&call.arena, most * outputs)
+    cdef real* losses = allocate(&call.arena, most * outputs)
+    cdef Target target = Target(objective, NULL, NULL, NULL)
+    cdef Matrix block
+    cdef intp row, count, index, first = 0
+    cdef double total = 0
+    while first < samples.count and isfinite(total):
+        count = min(most, samples.count - first)
+        if ahead != NULL and samples_until_faded(ahead):
+            count = min(count, samples_until_faded(ahead))
+        if not select_rows(samples, first, count, row_numbers):
+            return NAN
+        block = Matrix(targets, count, outputs, outputs)
+        if not gather_targets(samples, &objective.limits, row_numbers, block):
+            return NAN
+        gather_weights(samples, row_numbers, count, 1, weights)
+        block = Matrix(staged, count, width, padded(width))
+        if not view_in_place(&samples.inputs, samples.order, first, &block):
+            gather(&samples.inputs, row_numbers, block)
+        if ahead != NULL and not samples_until_faded(ahead):
+            look_ahead(ahead, &block)
+        for row in range(count):
+            target.values, target.losses = targets + row * outputs, losses + row * outputs
+            target.weight = NULL if samples.weights == NULL else &weights[row]
+            if wanted == PLAIN:
+                learn_plain_sample(&epoch, block.values + row * block.stride, &target)
+            else:
+                learn_fast_sample(
+                    &epoch, block.values + row * block.stride, &target,
+                    first + row + 1 == samples.count,
+                )
+            poll_periodically(call, network.size)
+            if call.abandoned:
+                return NAN
+        if epoch.earlier_x != NULL and block.values == staged:  # about to be overwritten
+            scale_row(waiting_x, epoch.earlier_x, 1, width)
+            epoch.earlier_x = waiting_x
+        total += first_lane(row_sum(losses, count * outputs))
+        first += count
+    if not isfinite(total):
+        return NAN
+    for index in range(network.depth):
+        if epoch.stages[index].history != NULL:
+            close_history(epoch.stages[index].history)
+    copy_errors(network, epoch.errors, errors)
+    return total

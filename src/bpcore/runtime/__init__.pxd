@@ -1,0 +1,1 @@
+# What a call needs from the system: scratch memory, threads, and signals.

@@ -1,0 +1,63 @@
+# Scratch memory for one call. Each piece is an allocation of its own, so that AddressSanitizer
+# sees where it ends.
+#
+# Fresh pages cost as much as a short epoch does, so an engine keeps the arena of its last call.
+# The next call usually asks for the same pieces in the same order, and gets them again.
+
+from libc.stdlib cimport calloc, free
+from libc.string cimport memset
+
+from bpcore.simd.vector cimport LANES, intp, real
+
+
+cdef struct Piece:
+    Piece* next
+    size_t size
+
+
+cdef struct Arena:
+    Piece* first
+    Piece* last_used  # NULL before the first
+
+
+cdef inline void free_from(Piece** link) noexcept nogil:
+    cdef Piece* piece
+    while link[0] != NULL:
+        piece = link[0]
+        link[0] = piece.next
+        free(piece)
+
+
+cdef inline void* allocate_piece(Arena* arena, size_t size) except NULL nogil:
+    cdef Piece** link = &arena.first if arena.last_used == NULL else &arena.last_used.next
+    if link[0] == NULL or link[0].size != size:
+        free_from(link)
+        link[0] = <Piece*>calloc(sizeof(Piece) + 64 + size, 1)
+        if link[0] == NULL:
+            with gil:
+                raise MemoryError(f"could not allocate {size} bytes of scratch memory")
+        link[0].size = size
+    arena.last_used = link[0]
+    cdef char* start = <char*>(link[0] + 1)
+    return start + 64 - <size_t>start % 64
+
+
+cdef inline void* allocate_zeroed(Arena* arena, size_t size) except NULL nogil:
+    """Return zeroed memory."""
+    return memset(allocate_piece(arena, size), 0, size)
+
+
+cdef inline real* allocate(Arena* arena, intp count) except NULL nogil:
+    """Return room for `count` reals from a cache line on, and for a vector to run past them."""
+    return <real*>allocate_piece(arena, (count + LANES) * sizeof(real))
+
+
+cdef inline void release(Arena* arena) noexcept nogil:
+    free_from(&arena.first)
+    arena.last_used = NULL
+
+
+cdef inline void swap_pieces(Arena* arena, Arena* kept) noexcept:
+    """Borrow the pieces that an engine has kept, or give them back. The GIL is held, so only one
+    of several callers gets them."""
+    arena.first, kept.first = kept.first, arena.first

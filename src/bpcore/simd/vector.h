@@ -1,0 +1,183 @@
+/* A vector of reals, as wide as this build's instruction set. Formulas and loops are in Cython.
+ *
+ * BP_FLOAT32 selects float. BP_ONE_LANE makes `vec` a plain scalar.
+ */
+#ifndef BP_VECTOR_H
+#define BP_VECTOR_H
+
+#include <float.h>
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef BP_FLOAT32
+typedef float real;
+typedef uint32_t real_bits;
+#define REAL_BYTES 4
+#define BY_REAL(single, twice) single
+#else
+typedef double real;
+typedef uint64_t real_bits;
+#define REAL_BYTES 8
+#define BY_REAL(single, twice) twice
+#endif
+#define REAL_MAX BY_REAL(FLT_MAX, DBL_MAX)
+#define REAL_TINY BY_REAL(FLT_MIN, DBL_MIN)
+#define REAL_EPSILON BY_REAL(FLT_EPSILON, DBL_EPSILON)
+#define FRACTION_BITS BY_REAL(23, 52)
+
+#define PRIMITIVE static inline __attribute__((always_inline))
+#define inlined __attribute__((always_inline)) void
+#define outlined __attribute__((noinline)) void
+#define prefetch(address) __builtin_prefetch(address)
+#define prefetch_far(address) __builtin_prefetch(address, 0, 2)
+
+#if defined(BP_ONE_LANE)
+#define VECTOR_BYTES REAL_BYTES
+#elif defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#define X86(name) BY_REAL(_mm512_##name##_ps, _mm512_##name##_pd)
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#define X86(name) BY_REAL(_mm256_##name##_ps, _mm256_##name##_pd)
+#elif defined(__SSE2__)
+#define VECTOR_BYTES 16
+#define X86(name) BY_REAL(_mm_##name##_ps, _mm_##name##_pd)
+#else
+#define VECTOR_BYTES 16
+#endif
+#ifdef X86
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define LANES (VECTOR_BYTES / REAL_BYTES)
+#define LANE_BITS ((LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8))
+#if VECTOR_BYTES == 64 || defined(__aarch64__)
+#define REGISTERS 32
+#else
+#define REGISTERS 16
+#endif
+
+#if LANES == 1
+typedef real vec;
+typedef real_bits vec_bits;
+#define LANE(v, i) (v)
+#define MASK(comparison) (-(vec_bits)(comparison))
+#else
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef real_bits vec_bits __attribute__((vector_size(VECTOR_BYTES)));
+#define LANE(v, i) (v)[i]
+#define MASK(comparison) ((vec_bits)(comparison))
+#endif
+
+PRIMITIVE vec_bits to_bits(vec v) { vec_bits b; memcpy(&b, &v, sizeof b); return b; }
+PRIMITIVE vec from_bits(vec_bits b) { vec v; memcpy(&v, &b, sizeof v); return v; }
+PRIMITIVE vec load(const real *p) { vec v; memcpy(&v, p, sizeof v); return v; }
+PRIMITIVE void store(real *p, vec v) { memcpy(p, &v, sizeof v); }
+PRIMITIVE vec splat(real x) { vec zero = {0}; return x - zero; }
+PRIMITIVE real first_lane(vec v) { return LANE(v, 0); }
+PRIMITIVE vec masked(vec v, vec mask) { return from_bits(to_bits(v) & to_bits(mask)); }
+PRIMITIVE vec absolute(vec v) { return from_bits(to_bits(v) & ~to_bits(splat(-0.0))); }
+PRIMITIVE vec shift_into_exponent(vec v) { return from_bits(to_bits(v) << FRACTION_BITS); }
+PRIMITIVE vec exponent_into(vec v, vec low) {
+    return from_bits(to_bits(v) >> FRACTION_BITS | to_bits(low));
+}
+
+PRIMITIVE vec where_less(vec a, vec b, vec then, vec otherwise) {
+#if VECTOR_BYTES == 64
+    return X86(mask_blend)(
+        BY_REAL(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, _CMP_LT_OQ), otherwise, then);
+#else
+    vec_bits less = MASK(a < b);
+    return from_bits((to_bits(then) & less) | (to_bits(otherwise) & ~less));
+#endif
+}
+
+/* All ones in the first `count` lanes, for `count` from 0 to LANES. */
+PRIMITIVE vec first_lanes(size_t count) {
+#define ON (real_bits)-1
+    static const real_bits window[32] = {ON, ON, ON, ON, ON, ON, ON, ON,
+                                         ON, ON, ON, ON, ON, ON, ON, ON};
+#undef ON
+    vec mask;
+    memcpy(&mask, window + 16 - count, sizeof mask);
+    return mask;
+}
+
+PRIMITIVE void store_first(real *p, vec v, size_t count) {
+#if VECTOR_BYTES == 64
+    X86(mask_storeu)(p, (1u << count) - 1, v);
+#elif VECTOR_BYTES == 32
+    X86(maskstore)(p, (__m256i)first_lanes(count), v);
+#else
+    for (size_t i = 0; i < LANES; i++)
+        if (i < count) p[i] = LANE(v, i);
+#endif
+}
+
+/* Fused explicitly: a compiler might fuse one tile's sums and not another's. */
+PRIMITIVE vec madd(vec a, vec b, vec c) {
+#if defined(X86) && defined(__FMA__)
+    return X86(fmadd)(a, b, c);
+#elif LANES > 1 && defined(__aarch64__)
+    return BY_REAL(vfmaq_f32, vfmaq_f64)(c, a, b);
+#elif LANES == 1 && (defined(__FMA__) || defined(__ARM_FEATURE_FMA))
+    return BY_REAL(fmaf, fma)(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* a / b for a normal, finite b. On AVX-512 it leaves the divider free for a square root. */
+PRIMITIVE vec quotient(vec a, vec b) {
+#if VECTOR_BYTES == 64
+    vec inverse = X86(rcp14)(b);
+    for (int bits = 14; bits < FRACTION_BITS; bits *= 2)
+        inverse = madd(madd(-b, inverse, splat(1)), inverse, inverse);
+    return a * inverse;
+#else
+    return a / b;
+#endif
+}
+
+/* Both pass on a NaN in `v`. */
+#ifdef X86
+PRIMITIVE vec at_least(vec v, vec bound) { return X86(max)(bound, v); }
+PRIMITIVE vec at_most(vec v, vec bound) { return X86(min)(bound, v); }
+PRIMITIVE vec square_root(vec v) { return X86(sqrt)(v); }
+#else
+PRIMITIVE vec at_least(vec v, vec bound) { return where_less(v, bound, bound, v); }
+PRIMITIVE vec at_most(vec v, vec bound) { return where_less(bound, v, bound, v); }
+PRIMITIVE vec square_root(vec v) {
+    for (int i = 0; i < LANES; i++) LANE(v, i) = BY_REAL(sqrtf, sqrt)(LANE(v, i));
+    return v;
+}
+#endif
+
+/* Every other lane of `a` followed by `b`, from lane `i`. */
+#define EVERY_OTHER_2(i) i, i + 2
+#define EVERY_OTHER_4(i) EVERY_OTHER_2(i), EVERY_OTHER_2(i + 4)
+#define EVERY_OTHER_8(i) EVERY_OTHER_4(i), EVERY_OTHER_4(i + 8)
+#define EVERY_OTHER_16(i) EVERY_OTHER_8(i), EVERY_OTHER_8(i + 16)
+#if LANES == 2
+#define EVERY_OTHER EVERY_OTHER_2
+#elif LANES == 4
+#define EVERY_OTHER EVERY_OTHER_4
+#elif LANES == 8
+#define EVERY_OTHER EVERY_OTHER_8
+#else
+#define EVERY_OTHER EVERY_OTHER_16
+#endif
+#if LANES == 1
+#define PICK(a, b, i) (i ? b : a)
+#elif defined(__clang__)
+#define PICK(a, b, i) __builtin_shufflevector(a, b, EVERY_OTHER(i))
+#else
+#define PICK(a, b, i) __builtin_shuffle(a, b, (vec_bits){EVERY_OTHER(i)})
+#endif
+PRIMITIVE vec evens(vec a, vec b) { return PICK(a, b, 0); }
+PRIMITIVE vec odds(vec a, vec b) { return PICK(a, b, 1); }
+
+#endif
