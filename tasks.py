@@ -2,7 +2,7 @@
 
 python tasks.py demo       train on the digits, beside the NumPy version
 python tasks.py test       run the tests; further arguments go to pytest
-python tasks.py lint       run ruff, cython-lint and mypy
+python tasks.py lint       run ruff, cython-lint, import-linter and mypy
 python tasks.py sanitize   run the tests under AddressSanitizer and UBSan (Linux, gcc)
 python tasks.py bench      run the benchmarks (Linux); try --help
 """
@@ -65,6 +65,7 @@ def lint() -> None:
     run(python, "-m", "ruff", "format", "--check")
     tools = os.pathsep.join([str(python.parent), os.environ["PATH"]])  # it runs pycodestyle
     run(python.with_name("cython-lint"), *CYTHON, PATH=tools)
+    run(python.with_name("lint-imports"), "--no-cache")
     run(python, "-m", "mypy")
 
 

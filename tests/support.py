@@ -1,5 +1,6 @@
 """Networks, data and comparisons that several test modules share."""
 
+import os
 import subprocess
 import sys
 import textwrap
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import bpnet
@@ -31,6 +33,19 @@ KINKED = [
 DIFFERENTIABLE = [*SMOOTH, *KINKED, bpnet.ExponentialFunction()]
 ALL_FUNCTIONS = [*DIFFERENTIABLE, bpnet.ThresholdFunction(), bpnet.SignFunction()]
 
+ANYWHERE_LOSSES = [
+    bpnet.SquaredLoss(),
+    bpnet.AbsoluteLoss(),
+    bpnet.HuberLoss(0.3),
+    bpnet.QuantileLoss(0.8),
+]
+# Each loss, with an output layer that suits it.
+LOSSES = [(bpnet.TanhFunction(), loss) for loss in ANYWHERE_LOSSES] + [
+    (bpnet.SoftmaxFunction(), bpnet.CrossEntropyLoss()),
+    (bpnet.SigmoidFunction(1.5), bpnet.CrossEntropyLoss()),
+    (bpnet.ExponentialFunction(), bpnet.PoissonLoss()),
+]
+
 # A learner of each kind, with every option that gives it state.
 LEARNERS = {
     "backprop": lambda n: bpnet.BackPropagationLearning(n, 0.3, 0.5),
@@ -40,6 +55,13 @@ LEARNERS = {
     "marquardt": lambda n: bpnet.LevenbergMarquardtLearning(n, bayesian=True),
     "rehearsal": lambda n: bpnet.RehearsalLearning(LEARNERS["adam"](n), 10, seed=1),
 }
+
+
+class OwnSteps(bpnet.BackPropagationLearning):
+    """A subclass that is called for every sample."""
+
+    def update_network(self):
+        super().update_network()
 
 
 class Softplus:
@@ -81,13 +103,21 @@ def data_for(network, rows, seed=0):
     """Inputs, and targets that lie in the range of every output."""
     rng = np.random.default_rng(seed)
     inputs = rng.normal(size=(rows, network.inputs_count))
-    return inputs, rng.uniform(0.05, 0.95, (rows, network.outputs_count))
+    targets = rng.uniform(0.05, 0.95, (rows, network.outputs_count))
+    if network.layers[-1].activation_function == bpnet.SoftmaxFunction():
+        targets /= targets.sum(axis=1, keepdims=True)
+    return inputs, targets
 
 
 def snapshot(learner):
     """Everything that a failed call must leave alone."""
-    inner = learner.learner._get_state() if hasattr(learner, "learner") else {}
-    return {"parameters": learner.network.get_parameters()} | inner | learner._get_state()
+    inner = learner.learner._memory.describe() if hasattr(learner, "learner") else {}
+    return {"parameters": learner.network.get_parameters()} | inner | learner._memory.describe()
+
+
+def blockable_forms(network):
+    """What forcing the blocked form gives: a layer that is stored by neuron cannot take it."""
+    return tuple("one_pass" if p.by_neuron else "blocked" for p in network._state.layout.plans)
 
 
 def assert_close(actual, expected, tolerance):
@@ -102,6 +132,21 @@ def run_python(code, **options):
     done = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def peak_growth(setup, code):
+    """The bytes by which `code` raises a new process's peak memory, the core's own included."""
+    if sys.platform != "linux" or "ASAN_OPTIONS" in os.environ:
+        pytest.skip("reads /proc, and needs the usual allocator")
+    reset = """
+        def kilobytes(name):
+            return next(int(line.split()[1]) for line in open("/proc/self/status") if name in line)
+        with open("/proc/self/clear_refs", "w") as file:
+            file.write("5")  # forgets the peak so far
+        before = kilobytes("VmRSS")
+    """
+    parts = "import numpy as np, bpnet", setup, reset, code, "print(kilobytes('VmHWM') - before)"
+    return 1024 * int(run_python("\n".join(map(textwrap.dedent, parts))))
 
 
 class Design(NamedTuple):
@@ -136,8 +181,7 @@ WIDTHS = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 10, 15, 16, 17, 24, 33, 40, 64
 def designs(draw, dtypes=(np.float64, np.float32)):
     sizes = draw(st.lists(WIDTHS, min_size=2, max_size=5))
     dtype = draw(st.sampled_from(dtypes))
-    # In float32, rounding often puts the two versions on different sides of a kink.
-    choices = st.sampled_from(SMOOTH + KINKED if dtype is np.float64 else SMOOTH)
+    choices = st.sampled_from(SMOOTH + KINKED)
     functions = [draw(choices) for _ in sizes[1:]]
     if sizes[-1] == 1 and functions[-1] == bpnet.SoftmaxFunction():
         functions[-1] = bpnet.SigmoidFunction()

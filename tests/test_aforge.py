@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import DATA
+from support import DATA, blockable_forms
 
 import bpnet
 
@@ -52,6 +52,16 @@ class TestTraces:
         teacher._form = form
         errors = [teacher.run_epoch(case["inputs"], case["targets"]) for _ in case["epoch_errors"]]
         assert_matches(case, teacher.network, errors)
+        assert set(teacher._forms_run) <= {form, "one_pass" if form == "blocked" else form}
+
+    def test_the_blocked_form_in_one_long_epoch(self, kernel, case):
+        """Under momentum it needs more rows than these epochs have."""
+        teacher, epochs = start(bpnet, case), len(case["epoch_errors"])
+        teacher._form = "blocked"
+        error = teacher.run_epoch(case["inputs"] * epochs, case["targets"] * epochs)
+        if case["learning_rate"] * case["momentum"] < 0.5:  # else updates outlast the epoch
+            assert teacher._forms_run == blockable_forms(teacher.network)
+        assert_matches(case | {"epoch_errors": sum(case["epoch_errors"])}, teacher.network, error)
 
     def test_run(self, every, case):
         teacher = start(every, case)

@@ -1,12 +1,16 @@
 """On random networks, every compiled path gives what the NumPy version gives."""
 
+import functools
+from unittest import mock
+
 import numpy as np
 import scipy.sparse
-from hypothesis import given
+from hypothesis import given, reject
 from hypothesis import strategies as st
-from support import assert_close, data_for, designs, snapshot
+from support import KINKED, assert_close, blockable_forms, data_for, designs, snapshot
 
 import bpnet
+from bpnet._kernels.numpy.passes import Passes
 
 ROWS = st.sampled_from([1, 2, 3, 7, 15, 16, 17, 31, 50, 97, 300])
 FRACTIONS = st.sampled_from([0, 0.1, 0.5, 1]) | st.floats(0, 1)
@@ -16,6 +20,39 @@ def assert_same_state(learner, oracle, tolerance):
     expected = snapshot(oracle)
     for name, value in snapshot(learner).items():
         assert_close(value, expected[name], tolerance)
+
+
+def distance_to_a_kink(function, z):
+    """The nearest that a sum comes to a kink without being exactly on it, beside the largest."""
+    gaps = abs(z)
+    if isinstance(function, bpnet.MaxoutFunction):
+        pieces = np.sort(z.reshape(-1, function.pieces))
+        gaps = pieces[:, -1] - pieces[:, -2]
+    return gaps[gaps > 0].min(initial=np.inf) / max(abs(z).max(), 1e-30)
+
+
+def unless_on_a_kink(test):
+    """Excuse a float32 mismatch only if rounding could put the versions on two sides of a kink."""
+
+    @functools.wraps(test)
+    def excusing(**arguments):
+        design, forward, distances = arguments["design"], Passes.forward, [np.inf]
+
+        def watching(*given):
+            signals = forward(*given)
+            layers = zip(design.functions, signals, strict=True)
+            distances.extend(distance_to_a_kink(f, s.z) for f, s in layers if f in KINKED)
+            return signals
+
+        try:
+            with mock.patch.object(Passes, "forward", watching):
+                test(**arguments)
+        except AssertionError:
+            if design.dtype is np.float32 and min(distances) < 4 * np.finfo(np.float32).eps:
+                reject()
+            raise
+
+    return excusing
 
 
 def epoch_options(data, rows):
@@ -39,6 +76,7 @@ def test_compute(kernel, design, rows):
 
 
 @given(designs(), ROWS, st.booleans())
+@unless_on_a_kink
 def test_gradient_and_jacobian(kernel, design, rows, sparse):
     network, oracle = design.twins()
     x, t = data_for(network, rows)
@@ -50,6 +88,7 @@ def test_gradient_and_jacobian(kernel, design, rows, sparse):
 
 
 @given(designs(), st.sampled_from(["auto", "plain", "one_pass", "blocked"]), st.data())
+@unless_on_a_kink
 def test_per_sample_forms_through_mixed_calls(kernel, design, form, data):
     teachers = [bpnet.BackPropagationLearning(network) for network in design.twins()]
     teachers[0]._form = form
@@ -65,6 +104,11 @@ def test_per_sample_forms_through_mixed_calls(kernel, design, form, data):
             teacher.network.layers[0].weights[0, 0] += 0.1
             errors.append([teacher.run_epoch(x / 4, t, **options)])
             assert teacher.weights_updates[0].shape == teacher.network.layers[0].weights.shape
+        if (
+            form in ("plain", "one_pass")
+            and options["sample_weight"][options.get("order", ...)].any()
+        ):
+            assert set(teachers[0]._forms_run) == {form}
         assert_same_state(*teachers, design.tolerance)
         for teacher, found in zip(teachers, errors, strict=True):
             teacher.learning_rate /= sum(design.sizes)
@@ -73,7 +117,20 @@ def test_per_sample_forms_through_mixed_calls(kernel, design, form, data):
         assert_same_state(*teachers, design.tolerance)
 
 
+@given(designs(), st.sampled_from([0, 0.3]))
+@unless_on_a_kink
+def test_the_blocked_form(kernel, design, momentum):
+    teachers = [bpnet.BackPropagationLearning(each, 0.3, momentum) for each in design.twins()]
+    teachers[0]._form = "blocked"
+    x, t = data_for(teachers[0].network, 100)
+    weights = np.full(100, 1 / sum(design.sizes))
+    assert_close(*(teacher.run_epoch(x / 4, t, weights) for teacher in teachers), design.tolerance)
+    assert_same_state(*teachers, design.tolerance)
+    assert teachers[0]._forms_run == blockable_forms(teachers[0].network)
+
+
 @given(designs(), ROWS, st.data())
+@unless_on_a_kink
 def test_batch_learners(kernel, design, rows, data):
     shared = {
         "batch_size": data.draw(st.sampled_from([1, 2, 5, 16, 33, 1000])),

@@ -1,6 +1,8 @@
 import copy
+import gzip
 import io
 import json
+import lzma
 import os
 import pickle
 import sys
@@ -24,7 +26,7 @@ from support import (
 
 import bpnet
 import bpnet.reference
-from bpnet._files.state import VERSION
+from bpnet._files.migrations import VERSION
 
 
 def saved(model):
@@ -116,6 +118,22 @@ def test_the_sample_of_each_format_version_opens_and_resumes(both, version):
         assert_close(teacher.network.get_parameters(), expected["resumed"], 1e-12)
 
 
+class TestOtherPicklesOfVersion1:
+    @pytest.fixture
+    def loaded(self):
+        return pickle.loads((DATA / "formats" / "v1_others.pickle").read_bytes())
+
+    def test_a_learner_keeps_the_attributes_that_it_could_no_longer_be_given(self, loaded):
+        for teacher in (loaded["learner"], pickled(loaded["learner"])):
+            assert (teacher.lr, teacher.spare) == (0.5, [bpnet.HuberLoss(2), bpnet.ReluFunction()])
+            assert teacher.network.initializer == bpnet.He()
+
+    @pytest.mark.parametrize("solver", ["adam", "sgd"])
+    def test_an_estimator_resumes(self, loaded, solver):
+        model, x, y, expected = loaded[solver]
+        assert_close(model.partial_fit(x, y).predict_proba(x), expected, 1e-10)
+
+
 class Noted(bpnet.BackPropagationLearning):
     def __init__(self, network, note):
         super().__init__(network, 0.25)
@@ -131,6 +149,24 @@ class TestUsersCode:
         assert twin.network is twin_network
         assert twin_network.label == "mine"
         assert np.array_equal(twin_network.compute([1, 2, 3]), network.compute([1, 2, 3]))
+
+    @pytest.mark.parametrize("trip", [pickled, copy.deepcopy])
+    @pytest.mark.parametrize("first", range(4))
+    def test_a_network_may_refer_to_its_learners_and_layers(self, trip, first):
+        teacher = LEARNERS["rehearsal"](network := small_network())
+        teacher.run_epoch(*data_for(network, 20))
+        network.teacher, network.top = teacher, network.layers[1]
+        group = [network, teacher, teacher.learner, network.top]
+        twins = trip([group[first], *group])[1:]
+        assert twins[0].teacher is twins[1]
+        assert twins[1].learner is twins[2]
+        assert twins[1].network is twins[2].network is twins[0]
+        assert np.shares_memory(twins[3].weights, twins[0].layers[1].weights)
+        np.testing.assert_equal(snapshot(twins[1]), snapshot(teacher))
+
+    def test_a_learners_pickle_holds_the_parameters_once(self):
+        network = bpnet.ActivationNetwork(bpnet.TanhFunction(), 100, 100)
+        assert len(pickle.dumps(bpnet.AdamLearning(network))) < 3.2 * 8 * 10_100
 
     @pytest.mark.parametrize(
         "model",
@@ -163,6 +199,23 @@ class TestWriting:
         with pytest.raises(OSError, match="no space"):
             small_network().save(path)
         assert (path.read_bytes(), os.listdir(tmp_path)) == (b"earlier", ["model"])
+
+    @pytest.mark.parametrize(
+        ("opener", "mode"), [(open, "ab"), (gzip.open, "wb"), (lzma.open, "wb")]
+    )
+    def test_a_file_that_cannot_go_back(self, opener, mode, tmp_path):
+        with opener(tmp_path / "model", mode) as file:
+            small_network().save(file)
+        with opener(tmp_path / "model", "rb") as file:
+            assert saved(bpnet.load(file)) == saved(small_network())
+
+    @pytest.mark.skipif(sys.platform == "win32", reason="POSIX modes")
+    def test_the_draft_of_a_private_file_is_private(self, tmp_path, monkeypatch):
+        modes = []
+        monkeypatch.setattr("os.fsync", lambda file: modes.append(os.fstat(file).st_mode & 0o777))
+        (tmp_path / "model").touch(0o600)
+        small_network().save(tmp_path / "model")
+        assert modes == [0o600]
 
     def test_a_missing_folder_is_named(self, tmp_path):
         with pytest.raises(FileNotFoundError, match="model"):
@@ -211,7 +264,7 @@ class TestDamage:
     @pytest.mark.parametrize(
         ("message", "change"),
         [
-            ("upgrade", lambda h, m: h.update(version=2)),
+            ("upgrade", lambda h, m: h.update(version=VERSION + 1)),
             ("the limit is", lambda h, m: h["network"].update(sizes=[10**6, 10**6, 2])),
             ("not stored", lambda h, m: h["network"].update(sizes=[10**4, 10**4, 2])),
             ("10,000 layers", lambda h, m: h["network"].update(functions=[{}] * 10_001)),
@@ -221,7 +274,7 @@ class TestDamage:
             ("no class", lambda h, m: h["network"].update(functions=["relu", "relu"])),
             ("one string", lambda h, m: h["network"].update(input_names=["a"])),
             ("dropout", lambda h, m: h["learners"][0]["settings"].update(dropout=2)),
-            ("dropout_seed", lambda h, m: h["learners"][0]["state"].update(dropout_seed=2**70)),
+            ("seed", lambda h, m: h["learners"][0]["state"].update(seed=2**70)),
             ("reshape", lambda h, m: m.update({"0.npy": m["0.npy"].replace(b"(32,)", b"(99,)")})),
             ("type object", lambda h, m: m.update({"0.npy": m["0.npy"].replace(b"<f8'", b"|O' ")})),
         ],

@@ -2,22 +2,20 @@
 
 import numpy as np
 import pytest
-from support import DIFFERENTIABLE, Softplus, assert_close, data_for, name_of
+from support import (
+    ANYWHERE_LOSSES,
+    DIFFERENTIABLE,
+    LOSSES,
+    Softplus,
+    assert_close,
+    data_for,
+    name_of,
+)
 
 import bpnet
 
-ANYWHERE = [
-    bpnet.SquaredLoss(),
-    bpnet.AbsoluteLoss(),
-    bpnet.HuberLoss(0.3),
-    bpnet.QuantileLoss(0.8),
-]
-PAIRS = [(function, loss) for function in [*DIFFERENTIABLE, Softplus()] for loss in ANYWHERE] + [
-    (bpnet.SoftmaxFunction(), bpnet.CrossEntropyLoss()),
-    (bpnet.SigmoidFunction(1.5), bpnet.CrossEntropyLoss()),
-    (bpnet.ExponentialFunction(), bpnet.PoissonLoss()),
-    (Softplus(), bpnet.PoissonLoss()),
-]
+PAIRS = [(f, loss) for f in [*DIFFERENTIABLE, Softplus()] for loss in ANYWHERE_LOSSES]
+PAIRS += [*LOSSES[len(ANYWHERE_LOSSES) :], (Softplus(), bpnet.PoissonLoss())]
 LOSS_FORMULAS = {
     "SquaredLoss": lambda t, y: (t - y) ** 2 / 2,
     "AbsoluteLoss": lambda t, y: abs(t - y),
@@ -88,7 +86,8 @@ def test_each_learners_step_follows_the_gradient(every, learner, hidden):
     (x,), (t,) = data_for(network, 1)
     gradient = numerical_gradient(network, lambda: ((network.compute(x) - t) ** 2).sum() / 2)
     teacher, before = learner(network), network.get_parameters()
-    teacher.damping = 1e7
+    if learner is bpnet.LevenbergMarquardtLearning:
+        teacher.damping = 1e7
     teacher.run(x, t)
     assert_close(network.get_parameters() - before, FIRST_STEPS[learner](gradient), 1e-3)
 

@@ -133,6 +133,15 @@ def test_dropout_zeroes_its_share_and_keeps_the_mean(every):
     assert network.compute([1]) == pytest.approx(passed.sum())
 
 
+@pytest.mark.parametrize(
+    ("learner", "name", "nearest"),
+    [("adam", "lr", "learning_rate"), ("descent", "momentun", "momentum"), ("marquardt", "l2", "")],
+)
+def test_a_setting_that_does_not_exist_is_refused(learner, name, nearest):
+    with pytest.raises(AttributeError, match=f"no setting '{name}'; did you mean '{nearest}"):
+        setattr(LEARNERS[learner](small_network()), name, 0.1)
+
+
 def test_a_new_rprop_rate_restarts_the_steps():
     teacher = bpnet.ResilientBackpropagationLearning(small_network())
     teacher.learning_rate = 0.5

@@ -1,8 +1,6 @@
-import tracemalloc
-
 import numpy as np
 import pytest
-from support import assert_close, data_for, small_network
+from support import assert_close, data_for, peak_growth
 
 import bpnet
 
@@ -81,10 +79,11 @@ def test_a_huge_network_is_refused_before_anything_is_allocated():
 
 
 def test_the_jacobian_is_never_held_whole(both):
-    teacher = bpnet.LevenbergMarquardtLearning(small_network(both))
-    x, t = data_for(teacher.network, 50_000)
-    tracemalloc.start()
-    teacher.run_epoch(x, t)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < t.size * 32 * 8 / 5
+    setup = f"""
+        import {both.__name__} as bpnet
+        network = bpnet.ActivationNetwork(bpnet.SigmoidFunction(), 3, 5, 2, seed=0)
+        x, t = np.random.default_rng(0).random((200_000, 3)), np.full((200_000, 2), 0.3)
+        teacher = bpnet.LevenbergMarquardtLearning(network)
+        teacher.run_epoch(x[:99], t[:99])
+    """
+    assert peak_growth(setup, "teacher.run_epoch(x, t)") < 400_000 * 32 * 8 / 5

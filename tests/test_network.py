@@ -209,7 +209,7 @@ class TestPackage:
         bpnet.set_threads(5)
         bpnet.show_config()
         assert f"kernel: {kernel}\nthreads: 5" in capsys.readouterr().out
-        assert type(small_network()._engine).__module__.endswith(f"{kernel}_float64")
+        assert type(small_network()._state.engine).__module__.endswith(f"{kernel}_float64")
 
     def test_a_kernel_that_the_cpu_lacks_is_refused(self, monkeypatch):
         monkeypatch.setattr(bpcore, "_supported", lambda: ("baseline",))

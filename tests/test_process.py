@@ -3,13 +3,21 @@
 import os
 import sys
 import threading
-import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import scipy.sparse
-from support import DIFFERENTIABLE, LEARNERS, data_for, name_of, run_python, small_network, snapshot
+from support import (
+    DIFFERENTIABLE,
+    LEARNERS,
+    data_for,
+    name_of,
+    peak_growth,
+    run_python,
+    small_network,
+    snapshot,
+)
 
 import bpnet
 
@@ -117,23 +125,33 @@ def test_training_flushes_subnormals_and_restores_the_callers_mode(kernel):
     bpnet.BackPropagationLearning(network).run(x[0], t[0])
     tiny = np.finfo(np.float32).tiny
     for name in ("mean", "mean_square"):
-        values = abs(teacher._get_state()[name])
+        values = abs(snapshot(teacher)[name])
         assert (values == 0).any()
         assert not ((values > 0) & (values < tiny)).any()
     assert tiny / np.float32(4) > 0
 
 
-@pytest.mark.parametrize("dtype", [np.float64, np.uint8])
+@pytest.mark.parametrize("dtype", ["float64", "uint8"])
 def test_the_data_is_never_copied_whole(both, dtype):
-    network = both.ActivationNetwork(bpnet.TanhFunction(), 2000, 1, seed=0)
-    x, t = np.ones((4000, 2000), dtype, order="F"), np.zeros(4000)
-    tracemalloc.start()
-    network.fit_scaling(x)
-    both.train(bpnet.AdamLearning(network), x, t, epochs=1, validation=0.2)
-    network.compute(x)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < x.size * 8 / 3
+    setup = f"""
+        import {both.__name__} as bpnet
+        network = bpnet.ActivationNetwork(bpnet.TanhFunction(), 2000, 1, seed=0)
+        x, t = np.ones((8000, 2000), "{dtype}"), np.linspace(0, 1, 8000)
+    """
+    code = """
+        network.fit_scaling(x)
+        bpnet.train(bpnet.AdamLearning(network), x, t, epochs=1, validation=0.2)
+        network.compute(x)
+    """
+    assert peak_growth(setup, code) < 8000 * 2000 * 8 / 3
+
+
+def test_the_peak_counts_the_cores_own_scratch():
+    setup = """
+        network = bpnet.ActivationNetwork(bpnet.TanhFunction(), 2, 50_000, 1, seed=0)
+        x = np.ones((240, 2))
+    """
+    assert peak_growth(setup, "network.compute(x)") > 48 * 50_000 * 8 * 0.9
 
 
 @pytest.mark.skipif(sys.platform != "linux" or "ASAN_OPTIONS" in os.environ, reason="reads /proc")

@@ -120,3 +120,6 @@ def test_the_forms_chosen_for_large_layers_equal_the_plain_steps(kernel, sizes, 
     data = data_for(plain.network, 130)
     assert_close(*([each.run_epoch(*data) for _ in "ab"] for each in (chosen, plain)), 1e-13)
     assert_same(chosen, plain)
+    assert set(plain._forms_run) == {"plain"}
+    assert "plain" not in chosen._forms_run
+    assert chosen._forms_run[0] == "blocked" or sizes[0] != 300

@@ -1,4 +1,5 @@
 import io
+import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -158,13 +159,22 @@ class TestRestarts:
         np.testing.assert_equal(*results)
 
     def test_large_runs_go_on_threads_with_the_same_result(self):
+        class Watched(bpnet.AdamLearning):
+            def run_epoch(self, *arguments, **options):
+                ran_on.add(threading.get_ident())
+                if threads == 2 and len(ran_on) < 2:
+                    both_running.wait(60)
+                elif threads == 2:
+                    both_running.set()
+                return super().run_epoch(*arguments, **options)
+
         results = []
         for threads in (1, 2):
             bpnet.set_threads(threads)
+            ran_on, both_running = set(), threading.Event()
             network = bpnet.ActivationNetwork(bpnet.TanhFunction(), 3, 2000, 2, seed=0)
-            results.append(
-                bpnet.train(bpnet.AdamLearning(network), X, T, epochs=2, restarts=3, seed=0)
-            )
+            results.append(bpnet.train(Watched(network), X, T, epochs=2, restarts=3, seed=0))
+            assert len(ran_on) == threads
         assert results[0].errors == results[1].errors
 
     def test_a_run_that_diverges_loses_unless_all_do(self):
@@ -202,7 +212,7 @@ def test_the_bar_shows_when_asked_or_on_a_terminal_once_long(
     monkeypatch, stream, progress, wait, shown
 ):
     monkeypatch.setattr("sys.stderr", written := stream())
-    monkeypatch.setattr("bpnet._training.run._SECONDS_BEFORE_BAR", wait)
+    monkeypatch.setattr("bpnet._training.progress._SECONDS_BEFORE_BAR", wait)
     assert len(bpnet.train(xor_teacher(), *XOR, epochs=5, progress=progress).errors) == 5
     assert ("5/5" in written.getvalue()) == shown
 

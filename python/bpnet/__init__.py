@@ -3,36 +3,38 @@
 ``import bpnet.reference as bpnet`` gives the same library in plain NumPy.
 """
 
-from bpnet._activations import (
+import sys as _sys
+
+from bpnet._basics.errors import DivergenceError
+from bpnet._basics.threads import get_threads, set_threads
+from bpnet._basics.version import __version__
+from bpnet._exchange.exporting import export_c, export_onnx
+from bpnet._exchange.loading import load
+from bpnet._files.migrations import VERSION_1_MODULES as _VERSION_1_MODULES
+from bpnet._kernels.choice import show_config
+from bpnet._learners.adam import AdamLearning
+from bpnet._learners.back_propagation import BackPropagationLearning
+from bpnet._learners.gradient_descent import GradientDescentLearning
+from bpnet._learners.levenberg_marquardt import LevenbergMarquardtLearning
+from bpnet._learners.protocol import Learner
+from bpnet._learners.rehearsal import RehearsalLearning
+from bpnet._learners.rprop import ResilientBackpropagationLearning
+from bpnet._learners.single_layer import DeltaRuleLearning, PerceptronLearning
+from bpnet._model.layers import ActivationLayer, ActivationNeuron
+from bpnet._model.network import ActivationNetwork, layer_gradients
+from bpnet._parts.activations.classic import (
     BipolarSigmoidFunction,
     ExponentialFunction,
     IdentityFunction,
-    LeakyReluFunction,
-    MaxoutFunction,
-    PReluFunction,
-    ReluFunction,
     SigmoidFunction,
     SignFunction,
-    SoftmaxFunction,
     TanhFunction,
     ThresholdFunction,
 )
-from bpnet._config import __version__, get_threads, set_threads, show_config
-from bpnet._errors import DivergenceError
-from bpnet._initializers import GaussianWeights, Glorot, He, NguyenWidrow, UniformWeights
-from bpnet._interchange import export_c, export_onnx, load
-from bpnet._layers import ActivationLayer, ActivationNeuron
-from bpnet._learners.back_propagation import BackPropagationLearning
-from bpnet._learners.base import Learner
-from bpnet._learners.batch import (
-    AdamLearning,
-    GradientDescentLearning,
-    ResilientBackpropagationLearning,
-)
-from bpnet._learners.levenberg_marquardt import LevenbergMarquardtLearning
-from bpnet._learners.per_sample import DeltaRuleLearning, PerceptronLearning
-from bpnet._learners.rehearsal import RehearsalLearning
-from bpnet._losses import (
+from bpnet._parts.activations.layerwise import MaxoutFunction, SoftmaxFunction
+from bpnet._parts.activations.rectifiers import LeakyReluFunction, PReluFunction, ReluFunction
+from bpnet._parts.initializers import GaussianWeights, Glorot, He, NguyenWidrow, UniformWeights
+from bpnet._parts.losses import (
     AbsoluteLoss,
     CrossEntropyLoss,
     HuberLoss,
@@ -40,9 +42,10 @@ from bpnet._losses import (
     QuantileLoss,
     SquaredLoss,
 )
-from bpnet._network import ActivationNetwork, layer_gradients
 from bpnet._training.history import History
 from bpnet._training.train import train
+
+_sys.modules.update(dict.fromkeys(_VERSION_1_MODULES, _sys.modules[__name__]))
 
 __all__ = [
     "AbsoluteLoss",

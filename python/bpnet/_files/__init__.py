@@ -1,1 +1,1 @@
-"""Saving, loading and pickling. All three go through the one versioned state in `state`."""
+"""Model files and pickles, as plain data. Nothing here knows what a network is."""

@@ -6,24 +6,43 @@ import io
 import json
 import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
 
+from bpnet._basics.types import Array, File
 from bpnet._files.atomic import require_binary, writing
-from bpnet._types import Array, File
 
 HEADER = "model.json"
 MAX_HEADER_BYTES = 1 << 24
 _PIECE_BYTES = 1 << 18  # read at a time, so that the checksum finds them in cache
 _ARRAY_TYPES = ("<f8", "<f4", "<u8")
 # What the readers of ZIP, JSON and NumPy's format, and our constructors, raise for damage.
-DAMAGE = (
+_DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError),
     *(RuntimeError, TokenError, zipfile.BadZipFile),
 )
+
+
+class _Stream:
+    """A file without ``seek``. ZIP would go back, which fails under gzip or in append mode."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+
+    def write(self, data: bytes) -> int:
+        self._file.write(data)
+        return len(data)
+
+    def flush(self) -> None:
+        self._file.flush()
+
+    def close(self) -> None:
+        """The file is its owner's to close."""
 
 
 def write(state: dict[str, Any], target: File) -> None:
@@ -33,7 +52,7 @@ def write(state: dict[str, Any], target: File) -> None:
         if not isinstance(value, np.ndarray):
             raise ValueError(
                 f"cannot save {value!r}: a model file holds no code, so only bpnet's own "
-                "activations and learners fit in one. Use pickle"
+                "activations, losses and learners fit in one. Use pickle"
             )
         name = f"{len(arrays)}.npy"
         arrays[name] = value.astype(value.dtype.newbyteorder("<"), order="C", copy=False)
@@ -41,7 +60,7 @@ def write(state: dict[str, Any], target: File) -> None:
 
     header = json.dumps(state, default=refer, allow_nan=False).encode()
     _check_header_size(len(header))
-    with writing(target) as file, zipfile.ZipFile(file, "w") as archive:
+    with writing(target) as file, zipfile.ZipFile(_Stream(file), "w") as archive:
         # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
         archive.writestr(zipfile.ZipInfo(HEADER), header)
         for name, array in arrays.items():
@@ -59,8 +78,18 @@ def read(source: File) -> Any:
         raise TypeError(f"expected a path or an open binary file, got {source!r:.80}")
     try:
         return _read(source if source.seekable() else io.BytesIO(source.read()))
-    except (*DAMAGE, OSError) as error:
+    except (*_DAMAGE, OSError) as error:
         raise ValueError(f"not a bpnet model file, or a damaged one: {error}") from error
+
+
+@contextmanager
+def reporting_damage() -> Iterator[None]:
+    """Turn whatever goes wrong in building a model from a file's contents into one error."""
+    try:
+        yield
+    except _DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"the model file is damaged: {cause}") from error
 
 
 def _check_header_size(size: int) -> None:

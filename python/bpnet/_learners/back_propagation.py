@@ -8,20 +8,23 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from bpnet._computing import check_inputs
-from bpnet._errors import diverged
-from bpnet._learners.base import TeacherWithLoss
+from bpnet._basics.errors import diverged
+from bpnet._basics.settings import number
+from bpnet._basics.types import Array, Data
+from bpnet._data.samples import Samples, as_input_row, as_samples, as_target_row
+from bpnet._files.registry import register
 from bpnet._learners.per_sample import PerSampleTeacher
-from bpnet._losses import Loss, Objective
-from bpnet._network import ActivationNetwork
-from bpnet._samples import Samples, as_row, as_samples, as_target_row, check_names
-from bpnet._settings import number
-from bpnet._types import Array, Data
+from bpnet._learners.teacher import TeacherWithLoss
+from bpnet._model.computing import check_inputs
+from bpnet._model.network import ActivationNetwork
+from bpnet._model.transaction import Buffers
+from bpnet._parts.losses import Loss, Objective
 
 T = TypeVar("T")
 _STEPS = ("calculate_error", "calculate_updates", "update_network")
 
 
+@register
 class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
     """Per-sample back-propagation with momentum, as in AForge.NET.
 
@@ -58,8 +61,7 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
     array([0., 1., 1., 0.])
     """
 
-    # The weight of the sample that `run_epoch` is taking through a subclass's steps.
-    _sample_weight = 1.0
+    __slots__ = ("_sample_weight",)
 
     def __init__(
         self,
@@ -71,6 +73,8 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
     ) -> None:
         super().__init__(network, learning_rate, loss)
         self.momentum = momentum
+        # The weight of the sample that `run_epoch` is taking through a subclass's steps.
+        self._sample_weight = 1.0
 
     @property
     def momentum(self) -> float:
@@ -83,49 +87,49 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
     @property
     def neuron_errors(self) -> tuple[Array, ...]:
         """Each layer's δ, which is minus the loss's derivative by its sums. Live."""
-        return tuple(self._traced_errors())
+        return tuple(self._memory.deltas())
 
     @property
     def weights_updates(self) -> tuple[Array, ...]:
         """Each layer's ΔW, shaped like its weights. Live."""
-        return tuple(plan.weights(self._memory) for plan in self._network._layout.plans)
+        return tuple(plan.weights(self._memory.values) for plan in self._state.layout.plans)
 
     @property
     def thresholds_updates(self) -> tuple[Array, ...]:
         """Each layer's update of its thresholds. Live."""
-        return tuple(plan.thresholds(self._memory) for plan in self._network._layout.plans)
+        return tuple(plan.thresholds(self._memory.values) for plan in self._state.layout.plans)
 
     def calculate_error(self, target: Data) -> float:
-        """Fill `neuron_errors` for the last single-vector ``compute``, and return its loss."""
-        network, objective = self._network, self._objective()
+        """Fill `neuron_errors` for this thread's last ``compute`` of a vector; return its loss."""
+        state, objective, errors = self._state, self._objective(), self._memory.errors
         self._require_output("calculate_error")
-        row = as_target_row(network, target)
+        row = as_target_row(state.schema, target)
 
         def step() -> float:
-            weight = self._sample_weight
-            error = network._engine.calculate_error(row[0], objective, weight, self._errors)
+            error = state.engine.calculate_error(row[0], objective, self._sample_weight, errors)
             if not math.isfinite(error):
-                blank = np.zeros((1, network.inputs_count))
-                as_samples(network, blank, row).check(network, objective)
+                blank = np.zeros((1, state.schema.inputs_count))
+                as_samples(state.schema, blank, row).check(state.schema, objective)
                 raise diverged()
             return error
 
-        return self._take(step, self._errors)
+        return self._take(step, errors)
 
     def calculate_updates(self, input: Data) -> None:
         """Fill `weights_updates` and `thresholds_updates`, given the input that was computed."""
-        network = self._network
+        state, memory = self._state, self._memory
         self._require_output("calculate_updates")
-        check_names(network, input)
-        row = as_row("input", input, network.inputs_count)
-        check_inputs(network._model, row)
-        arguments = row[0], self.learning_rate, self._momentum, self._errors, self._memory
-        self._take(lambda: network._engine.calculate_updates(*arguments), self._memory)
+        row = as_input_row(state.schema, input)
+        check_inputs(state.schema, row)
+        arguments = row[:][0], self.learning_rate, self._momentum, memory.errors, memory.values
+        self._take(lambda: state.engine.calculate_updates(*arguments), memory.values)
 
     def update_network(self) -> None:
         """Add the updates to the weights and thresholds."""
-        network = self._network
-        self._take(lambda: network._engine.update_network(self._memory), network._parameters)
+        state = self._state
+        self._take(lambda: state.engine.update_network(self._memory.values), state.parameters)
+        if not state.learned:
+            state.change(state.mark_learned)
 
     def run(self, input: Data, target: Data) -> float:
         """Take the four steps for one sample, and return its loss before the update."""
@@ -133,8 +137,8 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
             return PerSampleTeacher.run(self, input, target)
 
         def take_steps(sample: Samples, objective: Objective) -> float:
-            sample.check(self._network, objective)
-            self._network.compute(input)
+            sample.check(self._state.schema, objective)
+            self._network.compute(sample.inputs[:][0])
             error = self.calculate_error(target)
             self.calculate_updates(input)
             self.update_network()
@@ -146,45 +150,44 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         own = BackPropagationLearning
         return any(getattr(type(self), name) is not getattr(own, name) for name in names)
 
-    def _learn(self, samples: Samples, objective: Objective, form: str | None = None) -> float:
-        if form or type(self) is BackPropagationLearning or not self._overrides("run", *_STEPS):
-            return super()._learn(samples, objective, form)
-        samples.check(self._network, objective)
-        samples = self._without_weightless(samples, objective)
-        targets = samples.labels if samples.targets is None else samples.targets
-        assert targets is not None
-        error = 0.0
+    def _calls_user_code(self) -> bool:
+        return type(self) is not BackPropagationLearning and self._overrides("run", *_STEPS)
+
+    def _learn(self, samples: Samples, objective: Objective) -> float:
+        if not self._calls_user_code():
+            return super()._learn(samples, objective)
+        samples.check(self._state.schema, objective)
+        samples, error = self._without_weightless(samples, objective), 0.0
         try:
             for row in samples.row_numbers():
                 if samples.weights is not None:
                     self._sample_weight = float(samples.weights[row])
                 span = slice(row, row + 1)
-                error += self.run(samples.inputs[span][0], targets[span][0])
+                error += self.run(samples.inputs[span][0], samples.answers[span][0])
         finally:
-            vars(self).pop("_sample_weight", None)
+            self._sample_weight = 1.0
         return self._unless_diverged(error)
 
     def _unless_diverged(self, error: float) -> float:
-        if not (math.isfinite(error) and np.isfinite(self._network._parameters).all()):
-            raise diverged()
-        return float(error)
+        return float(error) if np.isfinite(self._state.parameters).all() else math.nan
 
     def _require_output(self, step: str) -> None:
-        if not self._network._traced.all():
+        if not self._state.traces.own().filled.all():
             raise RuntimeError(f"{step} needs a sample: call network.compute on a vector first")
 
     def _take(self, step: Callable[[], T], written: Array) -> T:
         """Take one step, and undo it if what it writes is not finite."""
-        with self._network._lock:
-            before = written.copy()
-            try:
-                result = step()
-                if not np.isfinite(written).all():
-                    raise diverged()
-            except BaseException:
-                written[...] = before
-                raise
+
+        def checked() -> T:
+            result = step()
+            if not np.isfinite(written).all():
+                raise diverged()
             return result
 
+        return self._state.guard.transaction(checked, [Buffers(written)])
+
     def _settings(self) -> dict[str, Any]:
-        return {"learning_rate": self.learning_rate, "momentum": self.momentum, "loss": self.loss}
+        return {
+            "learning_rate": self.learning_rate,
+            "momentum": self.momentum,
+        } | super()._settings()

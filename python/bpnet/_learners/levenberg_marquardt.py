@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
-from bpnet._learners.base import Teacher
+from bpnet._basics.settings import Setting, flag, number
+from bpnet._basics.types import Array
+from bpnet._data.rows import spans
+from bpnet._data.samples import Samples
+from bpnet._files.registry import register
 from bpnet._learners.linearization import Linearization
-from bpnet._losses import Objective, SquaredLoss
-from bpnet._network import ActivationNetwork
-from bpnet._rows import spans
-from bpnet._samples import Samples
-from bpnet._settings import Setting, flag, number
-from bpnet._types import Array
+from bpnet._learners.memory import Memory
+from bpnet._learners.teacher import Teacher
+from bpnet._model.network import ActivationNetwork
+from bpnet._model.state import ModelState
+from bpnet._parts.losses import Objective, SquaredLoss
 
 # JᵀJ then takes 2 GiB, and a solve needs a second copy.
 MAX_PARAMETERS = 1 << 14
@@ -31,6 +33,7 @@ _PENALTY_GROWTH = 1.5
 _MOST_TRIES = 40
 
 
+@register
 class LevenbergMarquardtLearning(Teacher):
     """Damped Gauss-Newton steps on the squared error of the whole data set.
 
@@ -64,35 +67,42 @@ class LevenbergMarquardtLearning(Teacher):
     True
     """
 
-    __slots__ = ("_damping", "_effective", "_regularization")
-    _regularization: float  # 0 until it has been estimated
     bayesian = Setting(flag)
     _full_batch = True
 
     def __init__(self, network: ActivationNetwork, *, bayesian: bool = False) -> None:
         super().__init__(network, SquaredLoss())
         self.bayesian = bayesian
-        self._reset()
+
+    def _new_memory(self) -> Memory:
+        # The regularization is 0 until it has been estimated.
+        parameters = float(self._state.layout.count)
+        return Memory(
+            self._state, damping=_FIRST_DAMPING, regularization=0.0, effective_parameters=parameters
+        )
 
     @property
     def damping(self) -> float:
-        return self._damping
+        return float(self._memory["damping"])
 
     @damping.setter
     def damping(self, value: float) -> None:
-        self._damping = number("damping", value, 0, math.inf, "()")
+        self._memory.update(damping=number("damping", value, 0, math.inf, "()"))
 
     @property
     def regularization(self) -> float:
-        return self._regularization if self.bayesian else 0.0
+        return float(self._memory["regularization"]) if self.bayesian else 0.0
 
     @property
     def effective_parameters(self) -> float:
-        return self._effective if self.bayesian else float(self._network._layout.count)
+        return float(
+            self._memory["effective_parameters"] if self.bayesian else self._state.layout.count
+        )
 
-    def _check_network(self) -> None:
-        super()._check_network()
-        if (size := self._network._layout.count) > MAX_PARAMETERS:
+    @classmethod
+    def _check_network(cls, state: ModelState) -> None:
+        state.require_gradient()
+        if (size := state.layout.count) > MAX_PARAMETERS:
             raise ValueError(
                 f"Levenberg-Marquardt on {size:,} parameters needs a matrix of "
                 f"{8 * size**2 / 1e9:.0f} GB, and takes at most {MAX_PARAMETERS:,}: "
@@ -100,16 +110,16 @@ class LevenbergMarquardtLearning(Teacher):
             )
 
     def _linearize(self, samples: Samples, objective: Objective) -> Linearization | None:
-        network = self._network
-        outputs, size = network.outputs_count, network._layout.count
+        state = self._state
+        outputs, size = state.schema.outputs_count, state.layout.count
         keeps = samples.rows * outputs < size
         step = samples.rows if keeps else min(samples.rows, max(1, _CHUNK_ROWS // outputs))
         jacobian, residuals = np.empty((step * outputs, size)), np.empty(step * outputs)
         line = Linearization(size)
         for index, rows in enumerate(spans(samples.rows, step, samples.row_numbers())):
-            chunk = samples._replace(order=np.asarray(rows))
+            chunk = samples.only(np.asarray(rows))
             filled = jacobian[: chunk.rows * outputs], residuals[: chunk.rows * outputs]
-            if not network._engine.linearize(chunk, objective, *filled):
+            if not state.engine.linearize(chunk, objective, *filled):
                 return None
             if keeps:
                 line.keep(*filled)
@@ -118,15 +128,15 @@ class LevenbergMarquardtLearning(Teacher):
         return line if math.isfinite(line.gram.trace() + line.descent.sum()) else None
 
     def _learn(self, samples: Samples, objective: Objective) -> float:
-        network = self._network
-        error = network._engine.gradient(samples, objective, None)
+        state = self._state
+        error = state.engine.gradient(samples, objective, None)
         with np.errstate(all="ignore"):
             line = self._linearize(samples, objective) if math.isfinite(error) else None
             if line is None:
                 return math.nan
             if not line.gram.any():  # no row has weight, or no parameter matters
                 return error
-            start = network.get_parameters().astype(np.float64)
+            start = state.get_parameters().astype(np.float64)
             if self.bayesian:
                 self._weigh_evidence(line, samples, error, start)
             self._take_step(line, samples, objective, error, start)
@@ -140,13 +150,13 @@ class LevenbergMarquardtLearning(Teacher):
         if samples.weights is not None:
             rows = int(np.count_nonzero(samples.weights[samples.row_numbers()]))
         factor, curvatures = line.likeliest_penalty(error, weights, rows * outputs)
-        if self._regularization:
-            factor = min(factor, _PENALTY_GROWTH * self._regularization)
+        if self.regularization:
+            factor = min(factor, _PENALTY_GROWTH * self.regularization)
         elif np.sum(curvatures / (curvatures + factor)) < _FEW_PARAMETERS * outputs:
             # Fresh weights are nearly linear, and would take a wiggly signal for noise.
             factor = _WEAK_PENALTY * curvatures[-1]
-        self._regularization = float(factor)
-        self._effective = float(np.sum(curvatures / (curvatures + factor)))
+        effective = float(np.sum(curvatures / (curvatures + factor)))
+        self._memory.update(regularization=float(factor), effective_parameters=effective)
 
     def _penalty(self) -> tuple[float, Array | float]:
         """Return the L2 factor, and 1 for the parameters that it applies to."""
@@ -160,10 +170,10 @@ class LevenbergMarquardtLearning(Teacher):
         error: float,
         start: Array,
     ) -> None:
-        network, (factor, penalized) = self._network, self._penalty()
+        state, (factor, penalized) = self._state, self._penalty()
         pull = factor * penalized * start
         before = error + float(pull @ start) / 2
-        damping, growth = self._damping, 2.0
+        damping, growth = max(self.damping, _LEAST_DAMPING), 2.0
         for _ in range(_MOST_TRIES):
             try:
                 step = line.step(damping + factor, pull)
@@ -171,39 +181,16 @@ class LevenbergMarquardtLearning(Teacher):
                 step = None
             if step is not None and np.isfinite(step).all():
                 promised = float(step @ (damping * step + line.descent - pull)) / 2
-                if 0 <= promised <= np.finfo(network.dtype).eps * before:
+                if 0 <= promised <= np.finfo(state.layout.dtype).eps * before:
                     break  # too little to measure, and more damping would promise less
                 moved = start + step
-                network._layout.unflatten(moved, network._parameters)
-                after = network._engine.gradient(samples, objective, None)
+                state.layout.unflatten(moved, state.parameters)
+                after = state.engine.gradient(samples, objective, None)
                 after += float(factor * penalized * moved @ moved) / 2
                 if after < before:
                     gain = min(1.0, (before - after) / abs(promised))
                     easing = max(1 / 3, 1 - (2 * gain - 1) ** 3)
-                    self._damping = max(damping * easing, _LEAST_DAMPING)
+                    self.damping = max(damping * easing, _LEAST_DAMPING)
                     return
             damping, growth = damping * growth, 2 * growth
-        network._layout.unflatten(start, network._parameters)
-
-    def _get_state(self) -> dict[str, Any]:
-        return {
-            "damping": self._damping,
-            "regularization": self._regularization,
-            "effective_parameters": self._effective,
-        }
-
-    def _set_state(self, state: dict[str, Any]) -> None:
-        self.damping = state["damping"]
-        self._regularization = number("regularization", state["regularization"], 0)
-        self._effective = number("effective_parameters", state["effective_parameters"], 0)
-
-    def _checkpoint(self) -> Any:
-        return super()._checkpoint(), self._get_state()
-
-    def _roll_back(self, checkpoint: Any) -> None:
-        super()._roll_back(checkpoint[0])
-        self._set_state(checkpoint[1])
-
-    def _reset(self) -> None:
-        self._damping, self._regularization = _FIRST_DAMPING, 0.0
-        self._effective = float(self._network._layout.count)
+        state.layout.unflatten(start, state.parameters)

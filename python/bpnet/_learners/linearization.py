@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bpnet._types import Array
+from bpnet._basics.types import Array
 
 # Rows of the Cholesky factor that are substituted at a time; NumPy has no triangular solve.
 _SOLVE_ROWS = 48

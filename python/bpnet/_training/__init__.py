@@ -1,1 +1,1 @@
-"""The training loop around any learner."""
+"""The one training loop, and `train`, which is built on it."""

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from bpnet._learners.base import Learner
+from bpnet._learners.protocol import Learner
 
 StopReason = Literal["epochs", "target_error", "patience", "callback"]
 
@@ -17,8 +16,9 @@ class History:
     ----------
     errors, validation_errors : list of float
         The mean loss of a sample in each epoch. The second is empty without validation.
-    best_epoch : int
-        The index of the lowest validation error, or else of the lowest error.
+    best_epoch : int or None
+        The index of the lowest validation error, or else of the lowest error. It is None if
+        no epoch did better on the validation rows than the starting weights.
     stop_reason : {"epochs", "target_error", "patience", "callback"}
         None while training goes on.
     learner : Learner
@@ -28,7 +28,7 @@ class History:
     def __init__(self, learner: Learner) -> None:
         self.errors: list[float] = []
         self.validation_errors: list[float] = []
-        self.best_epoch = 0
+        self.best_epoch: int | None = None
         self.stop_reason: StopReason | None = None
         self.learner = learner
 
@@ -36,7 +36,9 @@ class History:
         facts = [f"{len(self.errors)} epochs"]
         if self.errors:
             facts.append(f"error {self.errors[-1]:.4g}")
-        if self.validation_errors:
+        if self.validation_errors and self.best_epoch is None:
+            facts.append("the starting weights were best")
+        elif self.validation_errors and self.best_epoch is not None:
             best = self.validation_errors[self.best_epoch]
             facts.append(f"best validation error {best:.4g} at index {self.best_epoch}")
         return f"<History: {', '.join(facts)}, stopped by {self.stop_reason}>"
@@ -50,6 +52,7 @@ class History:
         ax.plot(self.errors, label="training")
         if self.validation_errors:
             ax.plot(self.validation_errors, label="validation")
+        if self.validation_errors and self.best_epoch is not None:
             ax.axvline(self.best_epoch, color="gray", linestyle=":", label="best epoch")
         errors = self.errors + self.validation_errors
         if errors and 0 < 10 * min(errors) < max(errors):

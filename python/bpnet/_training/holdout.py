@@ -6,11 +6,10 @@ import math
 
 import numpy as np
 
-from bpnet._network import ActivationNetwork
-from bpnet._rows import blocks
-from bpnet._samples import Samples, as_samples
-from bpnet._settings import number
-from bpnet._types import Array, Data
+from bpnet._basics.settings import number
+from bpnet._basics.types import Array, Data
+from bpnet._data.rows import blocks
+from bpnet._data.samples import Samples, Schema, as_samples
 
 
 def _classes(samples: Samples) -> Array | None:
@@ -43,13 +42,11 @@ def _split(samples: Samples, fraction: float, rng: np.random.Generator) -> tuple
     # Evenly spaced picks give each class its share.
     held = np.zeros(rows, bool)
     held[shuffled[((np.arange(size) + 0.5) * len(shuffled) / size).astype(np.intp)]] = True
-    return samples._replace(order=np.flatnonzero(~held)), samples._replace(
-        order=np.flatnonzero(held)
-    )
+    return samples.only(np.flatnonzero(~held)), samples.only(np.flatnonzero(held))
 
 
 def hold_out(
-    network: ActivationNetwork, samples: Samples, validation: Data, rng: np.random.Generator
+    schema: Schema, samples: Samples, validation: Data, rng: np.random.Generator
 ) -> tuple[Samples, Samples | None]:
     """Return the samples to learn from, and those to validate on."""
     if validation is None:
@@ -61,9 +58,13 @@ def hold_out(
             f"validation must be a fraction or (inputs, targets[, weights]), "
             f"got {len(validation)} items"
         )
-    held = as_samples(network, *validation)
-    if None not in (samples.names, held.names) and samples.names != held.names:
-        raise ValueError(
-            f"the validation inputs have other columns: expected {samples.names}, got {held.names}"
-        )
+    held = as_samples(schema, *validation)
+    for what, expected, names in (
+        ("inputs", samples.input_names, held.input_names),
+        ("targets", samples.output_names, held.output_names),
+    ):
+        if expected and names and names != expected:
+            raise ValueError(
+                f"the validation {what} have other columns: expected {expected}, got {names}"
+            )
     return samples, held

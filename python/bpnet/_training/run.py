@@ -1,117 +1,87 @@
-"""One run of epochs, from the weights that a learner's network has."""
+"""One run of `train`: its stopping policy, and the history that it writes."""
 
 from __future__ import annotations
 
 import math
-import sys
-import time
-from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from bpnet._errors import diverged
-from bpnet._learners.base import Learner, objective_of
-from bpnet._samples import Samples
+from bpnet._basics.types import Data
+from bpnet._data.samples import Samples
+from bpnet._learners.handle import Handle
 from bpnet._training.history import History, StopReason
-from bpnet._types import Data
-
-T = TypeVar("T")
-# A run that is over sooner than this needs no progress bar, nor tqdm's import.
-_SECONDS_BEFORE_BAR = 2.0
+from bpnet._training.loop import run_epochs
+from bpnet._training.validation import Validation
 
 
-def with_progress(items: Iterable[T], total: int, unit: str, progress: bool | None) -> Iterator[T]:
-    remaining, done = iter(items), 0
-    if not progress:
-        watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-        due = time.monotonic() + _SECONDS_BEFORE_BAR if progress is None and watched else math.inf
-        for item in remaining:
-            yield item
-            done += 1
-            if time.monotonic() > due:
-                break
-        else:
-            return
-    from tqdm.auto import tqdm
+class Plan(NamedTuple):
+    """The data and the options, which all of a training's runs share."""
 
-    with tqdm(total=total, initial=done, unit=unit) as bar:
-        for item in remaining:
-            try:
-                yield item
-            finally:  # the last item counts too, though its loop ends by a break
-                bar.update()
+    data: tuple[Data, Data]  # the inputs and targets, as a user's own learner gets them
+    training: Samples
+    training_weight: float
+    validation: Samples | None
+    epochs: int
+    target_error: float | None
+    patience: int
+    shuffle: bool
+    callback: Callable[[History], object] | None
 
 
-def total_weight(name: str, samples: Samples) -> float:
-    if samples.weights is None:
-        return samples.rows
-    total = float(samples.weights[samples.row_numbers()].sum())
-    if total == 0:
-        raise ValueError(f"every {name} row has a sample weight of zero")
-    return total
+class Run:
+    """Trains one learner from the weights that its network has."""
 
+    def __init__(self, plan: Plan, handle: Handle) -> None:
+        self.plan, self.handle = plan, handle
+        self.history = History(handle.learner)
+        self.validation = plan.validation and Validation(handle, plan.validation)
 
-class Schedule:
-    """The data and the stopping rules, which all of a training's restarts share."""
-
-    def __init__(
-        self,
-        data: tuple[Data, Data],
-        training: Samples,
-        validation: Samples | None,
-        *,
-        epochs: int,
-        target_error: float | None,
-        patience: int,
-        shuffle: bool,
-        callback: Callable[[History], object] | None,
-    ) -> None:
-        self.data, self.training, self.validation = data, training, validation
-        self.epochs, self.target_error, self.patience = epochs, target_error, patience
-        self.shuffle, self.callback = shuffle, callback
-        self.training_weight = total_weight("training", training)
-        self.validation_weight = total_weight("validation", validation) if validation else 0
-        self.cancelled = False
-
-    def run(self, learner: Learner, rng: np.random.Generator, progress: bool | None) -> History:
-        network, history = learner.network, History(learner)
-        (inputs, targets), weights, order = self.data, self.training.weights, self.training.order
+    def go(self, rng: np.random.Generator, progress: bool | None = False) -> None:
+        plan, handle = self.plan, self.handle
+        learn = handle.epoch_on(*plan.data, plan.training)
+        if self.validation is not None:
+            self.validation.offer(self.validation.error(), None)
         # A full-batch rule sums over all the rows, so their order only slows the reading.
-        shuffles = self.shuffle and not getattr(learner, "_full_batch", False)
-        if shuffles:
-            order = self.training.row_numbers().copy()
-        watched = history.errors if self.validation is None else history.validation_errors
-        best_parameters = None
-        for epoch in with_progress(range(self.epochs), self.epochs, "epoch", progress):
-            if shuffles:
-                rng.shuffle(order)  # type: ignore[arg-type]
-            error = learner.run_epoch(inputs, targets, sample_weight=weights, order=order)
-            if not math.isfinite(error):  # a user's own learner may not have noticed
-                raise diverged()
-            history.errors.append(float(error) / self.training_weight)
-            if epoch == 0:
-                network._input_names = network.input_names or self.training.names
-            if self.validation is not None:
-                error = network._error(self.validation, objective_of(learner))
-                watched.append(error / self.validation_weight if error == error else math.inf)
-            if epoch == 0 or watched[-1] < watched[history.best_epoch]:
-                history.best_epoch = epoch
-                if self.validation is not None:
-                    best_parameters = network._parameters.copy()
-            history.stop_reason = self._reason_to_stop(history, epoch)
-            if history.stop_reason or self.cancelled:
-                break
-        if best_parameters is not None:
-            network._parameters[...] = best_parameters
-        return history
+        shuffle = rng.shuffle if plan.shuffle and not handle.full_batch else None
+        run_epochs(learn, plan.training, self, plan.epochs, shuffle, progress)
 
-    def _reason_to_stop(self, history: History, epoch: int) -> StopReason | None:
-        asked = self.callback is not None and self.callback(history)
-        if self.target_error is not None and history.errors[-1] <= self.target_error:
+    @property
+    def score(self) -> float:
+        """What runs are compared by: the error of the weights that this one leaves."""
+        if self.validation is not None:
+            return self.validation.best.score
+        return self.history.errors[-1] if self.history.errors else math.inf
+
+    def before_epoch(self, epoch: int) -> None:
+        pass
+
+    def after_epoch(self, error: float) -> bool:
+        history, validation, errors = self.history, self.validation, self.history.errors
+        epoch = len(errors)
+        errors.append(error / self.plan.training_weight)
+        if validation is not None:
+            history.validation_errors.append(validation.error())
+            validation.offer(history.validation_errors[-1], epoch)
+            history.best_epoch = validation.best.epoch
+        elif history.best_epoch is None or errors[-1] < errors[history.best_epoch]:
+            history.best_epoch = epoch
+        history.stop_reason = self._reason_to_stop(epoch)
+        return history.stop_reason is not None
+
+    def finish(self) -> None:
+        if self.validation is not None:
+            self.validation.restore_best()
+
+    def _reason_to_stop(self, epoch: int) -> StopReason | None:
+        plan, history = self.plan, self.history
+        asked = plan.callback is not None and plan.callback(history)
+        if plan.target_error is not None and history.errors[-1] <= plan.target_error:
             return "target_error"
         if asked:
             return "callback"
-        if self.validation is not None and epoch - history.best_epoch >= self.patience:
+        best = -1 if history.best_epoch is None else history.best_epoch
+        if self.validation is not None and epoch - best >= plan.patience:
             return "patience"
-        return "epochs" if epoch + 1 == self.epochs else None
+        return "epochs" if epoch + 1 == plan.epochs else None

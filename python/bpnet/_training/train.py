@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bpnet._arrays import Sparse, as_matrix
-from bpnet._learners.base import Learner, Teacher, check_learner, objective_of
-from bpnet._samples import as_samples, check_names
-from bpnet._settings import count, flag, number
+from bpnet._basics.settings import count, flag, number
+from bpnet._basics.types import Data, Seed
+from bpnet._data.arrays import as_matrix
+from bpnet._data.names import table_names
+from bpnet._data.samples import as_samples, target_names
+from bpnet._learners.handle import Handle
+from bpnet._learners.protocol import Learner
 from bpnet._training.history import History
 from bpnet._training.holdout import hold_out
-from bpnet._training.run import Schedule
-from bpnet._types import Data, Seed
+from bpnet._training.run import Plan, Run
+from bpnet._training.validation import checked_weight
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -51,7 +54,8 @@ def train(
         Stop once the mean loss of a sample is this low. Not getting there gives a warning.
     validation : float, or tuple (inputs, targets[, weights]), optional
         The fraction of rows to hold out, stratified for classes; or rows of your own, which
-        a time series needs. The weights of the best epoch on them are restored at the end.
+        a time series needs. However the run ends, it leaves the weights that did best on
+        them, which may be those that it started from.
     patience : int, default 20
         With validation, stop after this many epochs without a gain.
     shuffle : bool, default True
@@ -76,7 +80,7 @@ def train(
     >>> train(teacher, inputs, [0, 1, 1, 0], target_error=0.01, seed=0).stop_reason
     'target_error'
     """
-    network, rng = check_learner(learner).network, np.random.default_rng(seed)
+    handle, rng = Handle(learner), np.random.default_rng(seed)
     if callback is not None and not callable(callback):
         raise TypeError(f"callback must be callable, got {callback!r}")
     if executor is not None and not hasattr(executor, "submit"):
@@ -85,18 +89,18 @@ def train(
         progress = flag("progress", progress)
     restarts = count("restarts", restarts)
 
-    names = check_names(network, inputs)
-    data: Data = as_matrix("inputs", inputs), as_matrix("targets", targets)
-    samples = as_samples(network, data[0], data[1], sample_weight)._replace(names=names)
-    training, held = hold_out(network, samples, validation, rng)
+    schema = handle.state.schema
+    names = table_names(schema.input_names, inputs), target_names(schema, targets)
+    data = as_matrix("inputs", inputs), as_matrix("targets", targets)
+    samples = as_samples(schema, *data, sample_weight)
+    samples = samples._replace(input_names=names[0], output_names=names[1])
+    training, held = hold_out(schema, samples, validation, rng)
     if held is not None:
-        held.check(network, objective_of(learner))
-    if not isinstance(learner, Teacher):  # it may check nothing, and knows only SciPy's matrices
-        training.check(network, objective_of(learner))
-        data = tuple(each.compressed if isinstance(each, Sparse) else each for each in data)
-    schedule = Schedule(
+        held.check(schema, handle.objective())
+    plan = Plan(
         data,
         training,
+        checked_weight("training", training),
         held,
         epochs=count("epochs", epochs),
         target_error=None if target_error is None else number("target_error", target_error),
@@ -105,11 +109,13 @@ def train(
         callback=callback,
     )
     if restarts == 1 and executor is None:
-        history = schedule.run(learner, rng, progress)
+        run = Run(plan, handle)
+        run.go(rng, progress)
+        history = run.history
     else:
         from bpnet._training.restarts import best_of
 
-        history = best_of(restarts, schedule, learner, rng, executor, progress)
+        history = best_of(restarts, plan, handle, rng, executor, progress)
     if target_error is not None and history.stop_reason != "target_error":
         warnings.warn(
             f"target_error={target_error:g} was not reached: the error is {history.errors[-1]:.3g} "

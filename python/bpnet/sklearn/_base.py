@@ -1,57 +1,72 @@
-"""What the classifier and the regressor share: fitting, and computing outputs."""
+"""Fitting, which the classifier and the regressor share.
+
+A fit is prepared on a draft of the estimator, and takes the estimator's place in one step.
+"""
 
 from __future__ import annotations
 
+import copy
 import math
-from typing import Any, ClassVar, Self
+import warnings
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
-from sklearn.utils import check_array, check_random_state, column_or_1d
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils.validation import validate_data
 
 import bpnet
-from bpnet._arrays import as_array
-from bpnet._samples import as_samples, as_weights
-from bpnet._types import Array, Data
-from bpnet.sklearn._epochs import Progress, run_epochs
-from bpnet.sklearn._parameters import STOCHASTIC_SOLVERS, Parameters, check_parameters, hidden_sizes
-from bpnet.sklearn._solvers import fit_lbfgs
-from bpnet.sklearn._weights import Weights, first_weights, follow
-
-_SPARSE = ["csr", "csc"]
-# What the solvers that run epochs record.
-_RECORDS = (
-    "loss_curve_",
-    "best_loss_",
-    "validation_scores_",
-    "validation_loss_curve_",
-    "best_validation_score_",
-)
+from bpnet._basics.types import Array, Data
+from bpnet._data.arrays import as_array
+from bpnet._data.names import Names, column_names
+from bpnet._data.samples import Samples, as_samples, as_weights, target_names
+from bpnet._learners.handle import Handle
+from bpnet._model.network import state_of
+from bpnet._model.transaction import Restorable
+from bpnet.sklearn._early_stopping import EarlyStopping, split
+from bpnet.sklearn._epochs import CURVES, RECORDS, EpochsFit, Progress
+from bpnet.sklearn._fitted import SPARSE, FittedMLP
+from bpnet.sklearn._lbfgs import LbfgsFit
+from bpnet.sklearn._parameters import STOCHASTIC_SOLVERS, Parameters, hidden_sizes
+from bpnet.sklearn._solvers import new_solver
+from bpnet.sklearn._weights import first_weights, weights_from
 
 
 class NonFiniteWeightsError(bpnet.DivergenceError, ValueError):
     """A divergence, which scikit-learn's users catch as a ValueError."""
 
 
-def is_stochastic(estimator: Any) -> bool:
+def is_stochastic(estimator: Parameters) -> bool:
     if estimator.solver not in STOCHASTIC_SOLVERS:
         raise AttributeError(f"partial_fit needs a stochastic solver, got {estimator.solver!r}")
     return True
 
 
-class BaseMLP(Parameters, BaseEstimator):
-    _choices: ClassVar[dict[str, tuple[str, ...]]]
-    _weights: Weights | None = None
-    _progress: Progress | None = None
+class _Attributes:
+    """An estimator's attributes, as a transaction puts them back."""
+
+    buffers = ()
+
+    def __init__(self, estimator: object) -> None:
+        self._estimator = estimator
+
+    @property
+    def record(self) -> tuple[dict[str, Any], list[tuple[list[float], int]]]:
+        attributes = self._estimator.__dict__
+        curves = filter(None, map(attributes.get, CURVES))
+        return attributes, [(curve, len(curve)) for curve in curves]
+
+    @record.setter
+    def record(self, value: tuple[dict[str, Any], list[tuple[list[float], int]]]) -> None:
+        self._estimator.__dict__, curves = value
+        for curve, length in curves:
+            del curve[length:]
+
+
+class BaseMLP(FittedMLP):
     _random: Any = None
     _split_random: Any = None
-    hidden_layer_sizes: Any
-    activation: str
-    coefs_: list[Array]
-    intercepts_: list[Array]
-    n_outputs_: int
-    out_activation_: str
 
     def _encode(self, y: Data, first: bool, incremental: bool) -> Data:
         """Return targets for the network. At first, set `n_outputs_` and `out_activation_`."""
@@ -60,108 +75,62 @@ class BaseMLP(Parameters, BaseEstimator):
     def _row_weights(self, y: Data, weights: Array | None, incremental: bool) -> Array | None:
         return weights
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+    def _declare(self, classes: Data, y: Data, incremental: bool) -> None:
+        """Take note of the classes that ``partial_fit`` was given."""
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "coefs_" in self.__dict__
+    def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
+        raise NotImplementedError
 
-    @property
-    def network_(self) -> bpnet.ActivationNetwork:
-        """The fitted network, of which `coefs_` and `intercepts_` are views."""
-        weights = self._weights
-        if weights is None or not weights.are_those_of(self):
-            check_is_fitted(self)
-            weights = self._weights = follow(self, weights)
-        return weights.network
-
-    def __getstate__(self) -> dict[str, Any]:
-        if not self.__sklearn_is_fitted__():
-            return dict(super().__getstate__())
-        self.network_  # noqa: B018 (takes in any arrays that the user assigned)
-        state = dict(super().__getstate__())
-        del state["coefs_"], state["intercepts_"]  # pickled views would no longer be views
-        return state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if self._weights is not None:
-            self._weights.hand_to(self)
+    def _stops_on_loss(self) -> bool:
+        return False
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit the model to rows `X` and targets `y`, and return it."""
         return self._fit(X, y, sample_weight, incremental=False)
 
-    def _is_plain(self, X: Data, any_width: bool = False) -> bool:
-        """Whether `X` needs no check but for finite values, which the kernels make."""
-        return (
-            type(X) is np.ndarray
-            and X.ndim == 2
-            and X.dtype.kind in "biuf"
-            and (any_width or X.shape[1] == self.__dict__.get("n_features_in_"))
-            and X.size > 0
-            and "feature_names_in_" not in self.__dict__
-        )
-
-    def _is_known_frame(self, X: Data) -> bool:
-        """The same for a pandas frame, whose check by scikit-learn takes half a millisecond."""
-        names = self.__dict__.get("feature_names_in_")
-        if names is None or not hasattr(X, "iloc") or X.ndim != 2 or len(X) == 0:
-            return False
-        dtypes = set(X.dtypes.to_numpy())
-        numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
-        return numeric and X.columns.tolist() == names.tolist()
-
-    def _outputs(self, X: Data) -> Array:
-        network = self.network_
-        if self._is_known_frame(X):
-            X = X.to_numpy()
-        elif not self._is_plain(X):
-            X = validate_data(self, X, accept_sparse=_SPARSE, reset=False)
-        try:
-            is_row = type(X) is np.ndarray and len(X) == 1
-            outputs = network.compute(X[0])[None] if is_row else network.compute(X)
-        except ValueError:
-            check_array(X, accept_sparse=_SPARSE, estimator=self, input_name="X")  # in its words
-            raise
-        return (
-            outputs
-            if X.dtype == outputs.dtype
-            else outputs.astype(np.result_type(X.dtype, outputs))
-        )
-
     def _fit(
         self, X: Data, y: Data, sample_weight: Data, *, incremental: bool, classes: Data = None
     ) -> Self:
-        check_parameters(self)
+        self._check_parameters()
         if incremental and self.early_stopping:
             raise ValueError("partial_fit does not support early_stopping=True")
-        before = dict(self.__dict__)
+        draft = object.__new__(type(self))
+        draft.__dict__.update(self.__dict__)
+        fit, owners = draft._prepare(X, y, sample_weight, incremental, classes)
+
+        def work() -> KeyboardInterrupt | None:
+            interrupt = None
+            try:
+                fit.run()
+            except KeyboardInterrupt as raised:
+                if incremental or not fit.iterations:
+                    raise
+                interrupt = raised  # the epochs so far have made a model worth keeping
+            fit.record(draft.__dict__)
+            self.__dict__ = draft.__dict__
+            return interrupt
+
         try:
-            self._declare(classes, y, incremental)
-            self._train(X, y, sample_weight, incremental)
+            guard = state_of(draft.network_).guard
+            interrupt = guard.transaction(work, [*owners, _Attributes(self)])
         except bpnet.DivergenceError as error:
-            self._undo(before)
             raise NonFiniteWeightsError(
                 "Solver produced non-finite parameter weights. The input data may contain large "
                 "values and need to be preprocessed."
             ) from error
-        except (ValueError, TypeError):
-            self._undo(before)
-            raise
+        if interrupt is not None:
+            raise interrupt
+        if fit.warning is not None:
+            warnings.warn(fit.warning, ConvergenceWarning, stacklevel=3)
         return self
 
-    def _declare(self, classes: Data, y: Data, incremental: bool) -> None:
-        """Take note of the classes that ``partial_fit`` was given."""
-
-    def _undo(self, before: dict[str, Any]) -> None:
-        self.__dict__.clear()
-        self.__dict__.update(before)
-
-    def _train(self, X: Data, y: Data, sample_weight: Data, incremental: bool) -> None:
+    def _prepare(
+        self, X: Data, y: Data, sample_weight: Data, incremental: bool, classes: Data
+    ) -> tuple[EpochsFit | LbfgsFit, list[Restorable]]:
+        """Set a draft up. Return its fit, and what that fit may share with the estimator."""
+        self._declare(classes, y, incremental)
         first = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
+        given = X, y
         X, y = self._checked(X, y, first)
         targets = self._encode(y, first, incremental)
         weights = self._row_weights(y, _as_weights(sample_weight, X.shape[0]), incremental)
@@ -170,23 +139,21 @@ class BaseMLP(Parameters, BaseEstimator):
         if first or self._random is None:
             self._random = check_random_state(self.random_state)
         if first:
-            self._start(X)
-        network = self.network_
-        assert self._weights is not None
-        self._weights.hand_to(self)
-        samples = as_samples(network, X, targets, weights)
+            self._start(X, (column_names(given[0]), column_names(given[1]) if y.ndim > 1 else None))
+        self._hand_out(self._current_weights())
+        state = state_of(self.network_)
+        target_names(state.schema, given[1])
+        samples = as_samples(state.schema, X, targets, weights)
         if self.solver == "lbfgs":
-            fit_lbfgs(self, network, samples)
-            return
-        self._open_records()
-        progress = self._progress
-        if not (
-            incremental
-            and progress is not None
-            and (progress.solver, progress.learner.network) == (self.solver, network)
-        ):
-            progress = self._progress = Progress(self, network)
-        run_epochs(self, progress, samples, incremental)
+            return LbfgsFit(self, state, samples), [state]
+        progress = self._progress = self._progress_for(incremental)
+        early_stopping = None
+        if self.early_stopping:
+            samples, held = self._split(samples)
+            judge = self.loss, self._score_outputs, self._stops_on_loss()
+            early_stopping = EarlyStopping(progress.learner, held, *judge, warm=not first)
+        fit = EpochsFit(self, progress, samples, early_stopping, self._random, self.t_, incremental)
+        return fit, Handle(progress.learner).owners if incremental else [state]
 
     def _checked(self, X: Data, y: Data, first: bool) -> tuple[Data, Data]:
         # scikit-learn's checks cost as much as dozens of small epochs.
@@ -201,7 +168,7 @@ class BaseMLP(Parameters, BaseEstimator):
             X,
             y,
             reset=first,
-            accept_sparse=_SPARSE,
+            accept_sparse=SPARSE,
             multi_output=True,
             y_numeric=not is_classifier(self),
         )
@@ -209,28 +176,34 @@ class BaseMLP(Parameters, BaseEstimator):
             y = column_or_1d(y, warn=True)
         return X, y
 
-    def _start(self, X: Data) -> None:
+    def _start(self, X: Data, names: tuple[Names, Names]) -> None:
         sizes = [X.shape[1], *hidden_sizes(self.hidden_layer_sizes), self.n_outputs_]
         dtype = np.float32 if X.dtype == np.float32 else np.float64
-        self.coefs_, self.intercepts_ = first_weights(sizes, self.activation, dtype, self._random)
-        self._weights = self._progress = self._split_random = None
+        drawn = first_weights(sizes, self.activation, dtype, self._random)
+        self._hand_out(weights_from(*drawn, (self.activation, self.out_activation_), names))
+        self._progress = self._split_random = None
         self.n_layers_ = len(sizes)
         self.n_iter_ = self.t_ = 0
-        for name in _RECORDS:
+        for name in RECORDS:
             self.__dict__.pop(name, None)
 
-    def _open_records(self) -> None:
-        """Make sure that the curves exist for the kind of stopping that is now chosen."""
-        records = self.__dict__
-        for name in _RECORDS:
-            records.setdefault(name, None)
-        records["loss_curve_"] = records["loss_curve_"] or []
-        if self.early_stopping:
-            records["validation_scores_"] = records["validation_scores_"] or []
-            records["validation_loss_curve_"] = records["validation_loss_curve_"] or []
-            records["best_validation_score_"] = -math.inf
-        elif records["best_loss_"] is None:
-            records["best_loss_"] = math.inf
+    def _progress_for(self, incremental: bool) -> Progress:
+        progress = self._current_progress() if incremental else None
+        if progress is not None and progress.solver == self.solver:
+            return progress
+        # Drawing a seed only for dropout keeps the stream in step with scikit-learn's.
+        seed = self._random.randint(2**31) if self.dropout else 0
+        return Progress(self.solver, new_solver(self.solver, self.loss, self.network_, seed))
+
+    def _split(self, samples: Samples) -> tuple[Samples, Samples]:
+        random = self._random
+        # A warm start must hold out the same rows as before, or it validates on what it learned.
+        if self._split_random is None:
+            self._split_random = copy.deepcopy(random)
+        else:
+            random = copy.deepcopy(self._split_random)
+        binary = self.out_activation_ == "logistic" and self.n_outputs_ == 1
+        return split(samples, self.validation_fraction, binary, random)
 
 
 def _as_weights(sample_weight: Data, rows: int) -> Array | None:

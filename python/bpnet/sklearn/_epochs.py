@@ -1,189 +1,178 @@
-"""scikit-learn's epoch loop: its shuffles, schedules and stopping rule."""
+"""scikit-learn's schedules and stopping rule, as a policy for the training loop."""
 
 from __future__ import annotations
 
-import copy
 import math
-import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import train_test_split
 
 import bpnet
-from bpnet._samples import Samples
-from bpnet.sklearn._solvers import LEARNERS, Marquardt, Reporter, configure, loss_of, weight_mask
+from bpnet._data.samples import Samples
+from bpnet._training.loop import run_epochs
+from bpnet.sklearn._early_stopping import EarlyStopping
+from bpnet.sklearn._losses import Reporter
+from bpnet.sklearn._parameters import Parameters
+from bpnet.sklearn._solvers import Solver, new_solver
 
 # The adaptive schedule divides the rate by this at each stall, until it is down to the least.
 _RATE_DIVISOR = 5
 _LEAST_RATE = 1e-6
-
-
-class Validation:
-    """The rows that early stopping watches, and the best weights on them so far."""
-
-    def __init__(self, estimator: Any, learner: Any, samples: Samples) -> None:
-        self._estimator, self._learner, self._samples = estimator, learner, samples
-        self._report = Reporter(estimator, samples)
-        if self._report.total_weight == 0:
-            raise ValueError("Every row of the validation set has a sample weight of zero.")
-        rows, targets = samples.row_numbers(), samples.targets
-        self._targets = samples.labels[rows] if targets is None else targets[rows]  # type: ignore[index]
-        self._weights = None if samples.weights is None else samples.weights[rows]
-        self._inputs = getattr(samples.inputs, "compressed", samples.inputs)[rows]
-        self._best, self.best_parameters = -math.inf, learner.network.get_parameters()
-
-    def measure(self) -> float:
-        """Record this epoch's score and loss, and return the one to stop on; higher is better."""
-        estimator, network = self._estimator, self._learner.network
-        error = network._error(self._samples, self._learner._objective())
-        loss = self._report(error / self._report.total_weight)
-        score = math.nan
-        if math.isfinite(loss):
-            outputs = network.compute(self._inputs)
-            score = estimator._score_outputs(outputs, self._targets, self._weights)
-        self.record(score, loss)
-        # With rare classes, accuracy rewards a model that never predicts them.
-        merit = score if getattr(estimator, "class_weight", None) is None else -loss
-        if merit > self._best:
-            self._best, self.best_parameters = merit, network.get_parameters()
-            estimator.best_validation_score_ = score
-        return merit
-
-    def record(self, score: float, loss: float) -> None:
-        self._estimator.validation_scores_.append(score)
-        self._estimator.validation_loss_curve_.append(loss)
-        if self._estimator.verbose:
-            print(f"Validation score: {score:f}")
+CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
+RECORDS = (*CURVES, "best_loss_", "best_validation_score_")
 
 
 class Progress:
     """A solver's state, which lasts from one ``partial_fit`` to the next."""
 
-    def __init__(self, estimator: Any, network: bpnet.ActivationNetwork) -> None:
-        self.solver = estimator.solver
-        options = {}
-        if self.solver != "lm":
-            # Drawing a seed only for dropout keeps the stream in step with scikit-learn's.
-            seed = estimator._random.randint(2**31) if estimator.dropout else 0
-            options = {"loss": loss_of(estimator, network), "seed": seed}
-        self.learner = LEARNERS[self.solver](network, **options)
-        self.best = -math.inf
-        self.stalled = 0
+    def __init__(self, solver: str, learner: Solver) -> None:
+        self.solver, self.learner = solver, learner
+        self.best = -math.inf  # the highest merit: a validation score, or minus a loss
+        self.stalled = 0  # epochs since the last gain
         self.slowdowns = 0
 
-    def rate(self, estimator: Any) -> float:
-        rate: float = estimator.learning_rate_init
-        if self.solver == "sgd" and estimator.learning_rate == "invscaling":
-            return float(rate / (estimator.t_ + 1) ** estimator.power_t)
-        for _ in range(self.slowdowns):
+    def describe(self) -> dict[str, Any]:
+        return vars(self) | {"learner": self.learner.describe_state()}
+
+    @classmethod
+    def of(cls, described: dict[str, Any], loss: str, network: bpnet.ActivationNetwork) -> Progress:
+        progress = cls(described["solver"], new_solver(described["solver"], loss, network, 0))
+        progress.learner.load_state(described["learner"])
+        progress.best = float(described["best"])
+        progress.stalled, progress.slowdowns = (
+            int(described["stalled"]),
+            int(described["slowdowns"]),
+        )
+        return progress
+
+
+class Epoch(NamedTuple):
+    loss: float
+    validation_score: float = math.nan
+    validation_loss: float = math.nan
+
+
+class EpochsFit:
+    """One ``fit`` or ``partial_fit``. It changes the network, but not the estimator."""
+
+    def __init__(
+        self,
+        given: Parameters,
+        progress: Progress,
+        samples: Samples,
+        early_stopping: EarlyStopping | None,
+        random: np.random.RandomState,
+        samples_seen: int,
+        incremental: bool,
+    ) -> None:
+        self._given, self._progress, self._samples = given, progress, samples
+        self._early_stopping, self._random = early_stopping, random
+        self._samples_seen, self._incremental = samples_seen, incremental
+        self._report = Reporter(given.loss, progress.learner.network.outputs_count, samples)
+        if self._report.total_weight == 0 and not incremental:
+            raise ValueError("Every row of the training set has a sample weight of zero.")
+        self._epochs: list[Epoch] = []
+        self.warning: str | None = None
+
+    @property
+    def iterations(self) -> int:
+        return len(self._epochs)
+
+    def run(self) -> None:
+        given, learner, report = self._given, self._progress.learner, self._report
+        learner.configure(given, report.rows)
+        if report.total_weight == 0:
+            return
+        if not self._incremental:
+            self.warning = (
+                f"Stochastic Optimizer: Maximum iterations ({given.max_iter}) reached "
+                "and the optimization hasn't converged yet."
+            )
+        try:
+            run_epochs(
+                lambda rows: learner.learn(rows, report, undoable=not self._incremental),
+                self._samples,
+                self,
+                1 if self._incremental else given.max_iter,
+                self._random.shuffle if given.shuffle and given.solver != "lm" else None,
+            )
+        except bpnet.DivergenceError:
+            if self._early_stopping is None:
+                raise
+            self._epochs.append(Epoch(math.nan))
+            self.warning = (
+                "Training diverged, so the best weights before that were kept. "
+                "Lower learning_rate_init, or scale the data."
+            )
+
+    def record(self, attributes: dict[str, Any]) -> None:
+        """Write scikit-learn's fitted attributes. The curves grow in place, as its own do."""
+        for name in RECORDS:
+            attributes.setdefault(name, None)
+        losses, scores, validation_losses = ([e[i] for e in self._epochs] for i in range(3))
+        curves = {"loss_curve_": losses}
+        if self._early_stopping is not None:
+            curves |= {"validation_scores_": scores, "validation_loss_curve_": validation_losses}
+            attributes["best_validation_score_"] = self._early_stopping.best_score
+        else:
+            earlier = attributes["best_loss_"]
+            attributes["best_loss_"] = min([math.inf if earlier is None else earlier, *losses])
+        for name, values in curves.items():
+            attributes[name] = attributes[name] or []
+            attributes[name] += values
+        if losses:
+            attributes.update(loss_=losses[-1], n_iter_=len(losses), t_=self._seen())
+
+    def _seen(self) -> int:
+        return self._samples_seen + len(self._epochs) * self._report.rows
+
+    def _rate(self) -> float:
+        given = self._given
+        rate = given.learning_rate_init
+        if given.solver == "sgd" and given.learning_rate == "invscaling":
+            return float(rate / (self._seen() + 1) ** given.power_t)
+        for _ in range(self._progress.slowdowns):
             rate /= _RATE_DIVISOR
         return rate
 
-    def should_stop(self, estimator: Any, merit: float) -> bool:
-        self.stalled = 0 if merit >= self.best + estimator.tol else self.stalled + 1
-        self.best = max(self.best, merit)
-        if self.stalled <= estimator.n_iter_no_change:
-            return False
-        adapts = self.solver == "sgd" and estimator.learning_rate == "adaptive"
-        stops = not (adapts and self.rate(estimator) > _LEAST_RATE)
-        if not stops:
-            self.slowdowns, self.stalled = self.slowdowns + 1, 0
-        if estimator.verbose:
-            watched = "Validation score" if estimator.early_stopping else "Training loss"
-            action = "Stopping." if stops else f"Setting learning rate to {self.rate(estimator):f}"
-            print(
-                f"{watched} did not improve more than tol={estimator.tol:f} for "
-                f"{estimator.n_iter_no_change} consecutive epochs. {action}"
-            )
+    # The policy.
+
+    def before_epoch(self, epoch: int) -> None:
+        self._progress.learner.set_rate(self._rate())
+
+    def after_epoch(self, loss: float) -> bool:
+        epoch, merit = Epoch(loss), -loss
+        if self._early_stopping is not None:
+            merit, score, validation_loss = self._early_stopping.judge(len(self._epochs))
+            epoch = Epoch(loss, score, validation_loss)
+        self._epochs.append(epoch)
+        if self._given.verbose:
+            print(f"Iteration {len(self._epochs)}, loss = {loss:.8f}")
+            if self._early_stopping is not None:
+                print(f"Validation score: {epoch.validation_score:f}")
+        if stops := self._should_stop(merit):
+            self.warning = None
         return stops
 
+    def finish(self) -> None:
+        if self._early_stopping is not None:
+            self._early_stopping.restore_best()
 
-def _split(estimator: Any, samples: Samples) -> tuple[Samples, Samples]:
-    binary = estimator.out_activation_ == "logistic" and estimator.n_outputs_ == 1
-    random = estimator._random
-    # A warm start must hold out the same rows as before, or it validates on what it learned.
-    if estimator._split_random is None:
-        estimator._split_random = copy.deepcopy(random)
-    else:
-        random = copy.deepcopy(estimator._split_random)
-    kept, held = train_test_split(
-        np.arange(samples.rows),
-        test_size=estimator.validation_fraction,
-        stratify=samples.targets if binary else None,
-        random_state=random,
-    )
-    if len(held) < 2:
-        raise ValueError(
-            "The validation set is too small. Increase 'validation_fraction' "
-            "or the size of your dataset."
-        )
-    return samples._replace(order=kept), samples._replace(order=held)
-
-
-def _learn(learner: Any, samples: Samples, report: Reporter) -> float:
-    """Run an epoch, and return its loss with the penalty."""
-    if type(learner) is Marquardt:
-        squares = np.square(learner.network.get_parameters()) @ weight_mask(learner.network)
-        error, total = learner._attempt(samples, learner._learn), report.total_weight
-        return report(error / total, learner.l2 * float(squares) / 2 / total)
-    learner._attempt(samples, learner._learn)
-    losses, penalties = learner._batch_sums
-    return report(losses / report.rows, penalties / report.rows)
-
-
-def run_epochs(estimator: Any, progress: Progress, samples: Samples, incremental: bool) -> None:
-    learner, validation = progress.learner, None
-    if estimator.early_stopping:
-        samples, held = _split(estimator, samples)
-        validation = Validation(estimator, learner, held)
-    configure(learner, estimator, samples.rows)
-    report = Reporter(estimator, samples)
-    if report.total_weight == 0:
-        if incremental:
-            return
-        raise ValueError("Every row of the training set has a sample weight of zero.")
-    shuffles = estimator.shuffle and progress.solver != "lm"
-    if shuffles:
-        samples = samples._replace(order=samples.row_numbers())
-    estimator.n_iter_ = 0
-    try:
-        for _ in range(1 if incremental else estimator.max_iter):
-            if shuffles:
-                estimator._random.shuffle(samples.order)
-            if progress.solver != "lm" and learner.learning_rate != progress.rate(estimator):
-                learner.learning_rate = progress.rate(estimator)
-            loss = _learn(learner, samples, report)
-            _count_epoch(estimator, loss, report.rows)
-            if progress.should_stop(estimator, validation.measure() if validation else -loss):
-                return
-        message = (
-            f"Stochastic Optimizer: Maximum iterations ({estimator.max_iter}) reached "
-            "and the optimization hasn't converged yet."
-        )
-    except bpnet.DivergenceError:
-        if validation is None:
-            raise
-        _count_epoch(estimator, math.nan, samples.rows)
-        validation.record(math.nan, math.nan)
-        message = (
-            "Training diverged, so the best weights before that were kept. "
-            "Lower learning_rate_init, or scale the data."
-        )
-    finally:
-        if validation is not None:
-            learner.network.set_parameters(validation.best_parameters)
-    if not incremental:
-        warnings.warn(message, ConvergenceWarning, stacklevel=2)
-
-
-def _count_epoch(estimator: Any, loss: float, rows: int) -> None:
-    estimator.n_iter_ += 1
-    estimator.t_ += rows
-    estimator.loss_ = loss
-    estimator.loss_curve_.append(loss)
-    if not estimator.early_stopping and loss < estimator.best_loss_:
-        estimator.best_loss_ = loss
-    if estimator.verbose:
-        print(f"Iteration {estimator.n_iter_}, loss = {loss:.8f}")
+    def _should_stop(self, merit: float) -> bool:
+        given, progress = self._given, self._progress
+        progress.stalled = 0 if merit >= progress.best + given.tol else progress.stalled + 1
+        progress.best = max(progress.best, merit)
+        if progress.stalled <= given.n_iter_no_change:
+            return False
+        adapts = given.solver == "sgd" and given.learning_rate == "adaptive"
+        stops = not (adapts and self._rate() > _LEAST_RATE)
+        if not stops:
+            progress.slowdowns, progress.stalled = progress.slowdowns + 1, 0
+        if given.verbose:
+            watched = "Validation score" if given.early_stopping else "Training loss"
+            action = "Stopping." if stops else f"Setting learning rate to {self._rate():f}"
+            print(
+                f"{watched} did not improve more than tol={given.tol:f} for "
+                f"{given.n_iter_no_change} consecutive epochs. {action}"
+            )
+        return stops

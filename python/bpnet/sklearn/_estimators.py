@@ -13,13 +13,13 @@ from sklearn.utils.class_weight import compute_class_weight, compute_sample_weig
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
-from bpnet._types import Array, Data
+from bpnet._basics.types import Array, Data
 from bpnet.sklearn._base import BaseMLP, is_stochastic
 
 
 @dataclass(repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, BaseMLP):
-    """A multi-layer perceptron classifier: ``sklearn.neural_network.MLPClassifier``, sooner.
+    """A faster drop-in replacement for ``sklearn.neural_network.MLPClassifier``.
 
     It takes every parameter of scikit-learn's, and has every method and fitted attribute.
     With the same `random_state`, a first fit by "adam" or "sgd" gives the same model to
@@ -151,6 +151,10 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             factors = by_class[np.searchsorted(self.classes_, y)]
         return np.asarray(factors if weights is None else factors * weights)
 
+    def _stops_on_loss(self) -> bool:
+        # With rare classes, accuracy rewards a model that never predicts them.
+        return self.class_weight is not None
+
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
         """The accuracy."""
         if targets.ndim == 1:
@@ -164,7 +168,7 @@ def _decide(outputs: Array) -> Array:
 
 @dataclass(repr=False, eq=False)
 class MLPRegressor(RegressorMixin, BaseMLP):
-    """A multi-layer perceptron regressor: ``sklearn.neural_network.MLPRegressor``, sooner.
+    """A faster drop-in replacement for ``sklearn.neural_network.MLPRegressor``.
 
     It takes every parameter of scikit-learn's, and has every method and fitted attribute.
     With the same `random_state`, a first fit by "adam" or "sgd" gives the same model to

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from bpnet._settings import count, flag, number
+from bpnet._basics.settings import count, flag, number
 
 
 class InvalidParameterError(ValueError, TypeError):
@@ -43,6 +43,42 @@ class Parameters:
     max_fun: int = 15000
     dropout: float = 0.0
 
+    _choices: ClassVar[dict[str, tuple[str, ...]]]
+    if TYPE_CHECKING:  # each estimator declares these itself, in scikit-learn's order
+        hidden_layer_sizes: Any = None
+        activation: str = ""
+
+        @property
+        def loss(self) -> str: ...
+
+    def _check_parameters(self) -> None:
+        try:
+            self._check_each()
+        except (ValueError, TypeError) as error:
+            raise InvalidParameterError(f"{type(self).__name__}: {error}") from None
+
+    def _check_each(self) -> None:
+        given = vars(self)
+        for name, choices in (_CHOICES | self._choices).items():
+            if not (isinstance(given[name], str) and given[name] in choices):
+                raise ValueError(f"{name} must be one of {choices}, got {given[name]!r}")
+        for name, limits in _RANGES.items():
+            number(name, given[name], *limits)
+        for name in ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
+            flag(name, given[name])
+        for name in ("max_iter", "max_fun"):
+            count(name, given[name])
+        for name, special in (("batch_size", "auto"), ("n_iter_no_change", math.inf)):
+            if given[name] != special:
+                count(name, given[name])
+        if not isinstance(self.verbose, bool | np.bool_):
+            count("verbose", self.verbose, 0)
+        hidden_sizes(self.hidden_layer_sizes)
+        if self.dropout and self.solver not in STOCHASTIC_SOLVERS:
+            raise ValueError(f"dropout needs the solver 'adam' or 'sgd', got {self.solver!r}")
+        if self.solver == "lm" and self.loss != "squared_error":
+            raise ValueError(f"the solver 'lm' needs loss='squared_error', got {self.loss!r}")
+
 
 _POSITIVE = 0, math.inf, "()"
 _FRACTION = 0, 1, "[)"
@@ -64,33 +100,3 @@ def hidden_sizes(given: Any) -> list[int]:
     if any(isinstance(size, Integral) and int(size) <= 0 for size in sizes):
         raise ValueError(f"hidden_layer_sizes must be > 0, got {sizes}.")
     return [count("hidden_layer_sizes", size) for size in sizes]
-
-
-def check_parameters(estimator: Any) -> None:
-    try:
-        _check(estimator)
-    except (ValueError, TypeError) as error:
-        raise InvalidParameterError(f"{type(estimator).__name__}: {error}") from None
-
-
-def _check(estimator: Any) -> None:
-    given = vars(estimator)
-    for name, choices in (_CHOICES | estimator._choices).items():
-        if not (isinstance(given[name], str) and given[name] in choices):
-            raise ValueError(f"{name} must be one of {choices}, got {given[name]!r}")
-    for name, limits in _RANGES.items():
-        number(name, given[name], *limits)
-    for name in ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
-        flag(name, given[name])
-    for name in ("max_iter", "max_fun"):
-        count(name, given[name])
-    for name, special in (("batch_size", "auto"), ("n_iter_no_change", math.inf)):
-        if given[name] != special:
-            count(name, given[name])
-    if not isinstance(estimator.verbose, bool | np.bool_):
-        count("verbose", estimator.verbose, 0)
-    hidden_sizes(estimator.hidden_layer_sizes)
-    if estimator.dropout and estimator.solver not in STOCHASTIC_SOLVERS:
-        raise ValueError(f"dropout needs the solver 'adam' or 'sgd', got {estimator.solver!r}")
-    if estimator.solver == "lm" and estimator.loss != "squared_error":
-        raise ValueError(f"the solver 'lm' needs loss='squared_error', got {estimator.loss!r}")

@@ -1,4 +1,4 @@
-"""bpnet's learners under scikit-learn's conventions, and L-BFGS."""
+"""bpnet's learners under scikit-learn's conventions."""
 
 from __future__ import annotations
 
@@ -7,144 +7,114 @@ import warnings
 from typing import Any
 
 import numpy as np
-import scipy.optimize
-import scipy.special
-from sklearn.exceptions import ConvergenceWarning
 
 import bpnet
-from bpnet._losses import Loss
-from bpnet._samples import Samples
-from bpnet._settings import Setting, number
-from bpnet._types import Array
+from bpnet._basics.settings import Setting, number
+from bpnet._basics.types import Array
+from bpnet._data.samples import Samples
+from bpnet._kernels.interface import Rule
+from bpnet._learners.batch import MiniBatchTeacher
+from bpnet._learners.teacher import Teacher
+from bpnet._parts.losses import Objective
+from bpnet.sklearn._losses import ClippedEntropy, Reporter, loss_named
+from bpnet.sklearn._parameters import Parameters
+
+# Pickles of format version 1 look for that loss here.
+__all__ = ["Adam", "ClippedEntropy", "Descent", "Marquardt", "Solver", "new_solver"]
 
 
-class ClippedEntropy(bpnet.CrossEntropyLoss):
-    """scikit-learn reports the loss of probabilities that are clipped to machine epsilon."""
+class Solver(Teacher):
+    """A learner whose epoch returns the figure that scikit-learn reports, penalty included."""
 
-    def __init__(self, dtype: np.dtype[Any]) -> None:
-        object.__setattr__(self, "_ceiling", -math.log(np.finfo(dtype).eps))
+    def configure(self, given: Parameters, rows: int) -> None:
+        """Apply the estimator's parameters, which may have changed since the last call."""
+        raise NotImplementedError
 
-    @property
-    def _parameter(self) -> float:
-        return float(vars(self)["_ceiling"])
+    def set_rate(self, rate: float) -> None:
+        """A solver with no learning rate ignores this."""
+
+    def _reported_epoch(self, samples: Samples, objective: Objective, report: Reporter) -> float:
+        raise NotImplementedError
+
+    def learn(self, samples: Samples, report: Reporter, undoable: bool) -> float:
+        """Run an epoch: in a transaction of its own if `undoable`, and else in the caller's."""
+        run = self._epoch if undoable else self._learn_or_raise
+        return run(samples, lambda rows, objective: self._reported_epoch(rows, objective, report))
+
+    def describe_state(self) -> dict[str, Any]:
+        return self._memory.describe()
+
+    def load_state(self, described: dict[str, Any]) -> None:
+        self._memory.load(described)
 
 
-class Descent(bpnet.GradientDescentLearning):
+class _Stochastic(Solver, MiniBatchTeacher):
+    def configure(self, given: Parameters, rows: int) -> None:
+        size = 200 if isinstance(given.batch_size, str) else given.batch_size
+        if given.batch_size != "auto" and size > rows:
+            warnings.warn(
+                f"Got `batch_size` {size}, larger than sample size {rows}. "
+                "It is going to be clipped",
+                stacklevel=2,
+            )
+        self._update(batch_size=min(size, rows), l2=given.alpha, dropout=given.dropout)
+
+    def set_rate(self, rate: float) -> None:
+        self._update(learning_rate=rate)
+
+    def _update(self, **settings: object) -> None:
+        """The estimator has checked them already."""
+        vars(self).update(settings)
+
+    def _rule_with(self, kind: str, move: Any, **settings: Any) -> Rule:
+        return super()._rule_with(
+            kind,
+            move,
+            rate_in_velocity=kind != "adam",
+            uncorrected_epsilon=True,
+            l2_over_weight=True,
+            reports_batches=True,
+            **settings,
+        )
+
+    def _reported_epoch(self, samples: Samples, objective: Objective, report: Reporter) -> float:
+        error, losses, penalties = self._learn_batches(samples, objective, self._rule())
+        mean_loss = losses / report.rows if math.isfinite(error) else math.nan
+        return report(mean_loss, penalties / report.rows)
+
+
+class Descent(_Stochastic, bpnet.GradientDescentLearning):
     momentum = Setting(number, 0, 1)
-    _scikit_learn = True
+
+    def configure(self, given: Parameters, rows: int) -> None:
+        super().configure(given, rows)
+        self._update(momentum=given.momentum, nesterov=given.nesterovs_momentum)
 
 
-class Adam(bpnet.AdamLearning):
-    _scikit_learn = True
+class Adam(_Stochastic, bpnet.AdamLearning):
+    def configure(self, given: Parameters, rows: int) -> None:
+        super().configure(given, rows)
+        self._update(beta1=given.beta_1, beta2=given.beta_2, epsilon=given.epsilon)
 
 
-class Marquardt(bpnet.LevenbergMarquardtLearning):
+class Marquardt(Solver, bpnet.LevenbergMarquardtLearning):
     l2 = 0.0
 
+    def configure(self, given: Parameters, rows: int) -> None:
+        self.l2 = given.alpha
+
     def _penalty(self) -> tuple[float, Array]:
-        return self.l2, weight_mask(self.network)
+        return self.l2, self._state.layout.decay_mask()
+
+    def _reported_epoch(self, samples: Samples, objective: Objective, report: Reporter) -> float:
+        squares = float(np.square(self._state.get_parameters()) @ self._penalty()[1])
+        total = report.total_weight
+        return report(self._learn(samples, objective) / total, self.l2 * squares / 2 / total)
 
 
-LEARNERS: dict[str, Any] = {"sgd": Descent, "adam": Adam, "lm": Marquardt}
-
-
-def weight_mask(network: bpnet.ActivationNetwork) -> Array:
-    """1 for the parameters that alpha penalises, and 0 for the intercepts."""
-    sizes = [size for each in network.layers for size in (each.weights.size, each.thresholds.size)]
-    return np.repeat(np.resize([1.0, 0.0], len(sizes)), sizes)
-
-
-def configure(learner: Any, estimator: Any, rows: int) -> None:
-    """Apply the estimator's parameters, which may have changed since the last call."""
-    learner.l2 = estimator.alpha
-    if isinstance(learner, Marquardt):
-        return
-    if estimator.batch_size != "auto" and estimator.batch_size > rows:
-        warnings.warn(
-            f"Got `batch_size` {estimator.batch_size}, larger than sample size {rows}. "
-            "It is going to be clipped",
-            stacklevel=2,
-        )
-    learner.batch_size = min(200 if estimator.batch_size == "auto" else estimator.batch_size, rows)
-    learner.dropout = estimator.dropout
-    if isinstance(learner, Descent):
-        learner.momentum, learner.nesterov = estimator.momentum, estimator.nesterovs_momentum
-    else:
-        learner.beta1, learner.beta2 = estimator.beta_1, estimator.beta_2
-        learner.epsilon = estimator.epsilon
-
-
-def loss_of(estimator: Any, network: bpnet.ActivationNetwork) -> Loss:
-    if estimator.loss == "log_loss":
-        return ClippedEntropy(network.dtype)
-    return bpnet.PoissonLoss() if estimator.loss == "poisson" else bpnet.SquaredLoss()
-
-
-class Reporter:
-    """Turns our mean loss on some samples into the figure that scikit-learn reports."""
-
-    def __init__(self, estimator: Any, samples: Samples) -> None:
-        rows = slice(None) if samples.order is None else samples.order
-        weights = None if samples.weights is None else samples.weights[rows]
-        self.rows = samples.rows
-        self.total_weight = samples.rows if weights is None else float(weights.sum())
-        self._factor = 1 / estimator.n_outputs_ if estimator.loss == "squared_error" else 1.0
-        self._offset = 0.0
-        if estimator.loss == "poisson" and samples.targets is not None and self.total_weight:
-            counts = samples.targets[rows]  # the deviance is zero at a perfect fit
-            floors = (scipy.special.xlogy(counts, counts) - counts).sum(axis=1)
-            self._offset = float(np.average(floors, weights=weights))
-
-    def __call__(self, mean_loss: float, penalty: float = 0.0) -> float:
-        return self._factor * mean_loss + self._offset + penalty
-
-
-def fit_lbfgs(estimator: Any, network: bpnet.ActivationNetwork, samples: Samples) -> None:
-    report, mask = Reporter(estimator, samples), estimator.alpha * weight_mask(network)
-    # A line search needs the loss that belongs to the gradient, so nothing is clipped.
-    objective = network._objective(loss_of(estimator, network))._replace(parameter=math.inf)
-    layout, total = network._layout, report.total_weight
-    best = math.inf, math.inf, network.get_parameters().astype(np.float64)
-
-    def loss_and_gradient(parameters: Array) -> tuple[float, Array]:
-        nonlocal best
-        with np.errstate(over="ignore"):
-            layout.unflatten(parameters, network._parameters)
-        gradient = layout.zeros(layout.size)
-        error = network._error(samples, objective, gradient)
-        if not math.isfinite(error):
-            if best[0] == math.inf:
-                raise bpnet.DivergenceError
-            # High but finite, so that the line search steps back.
-            return 2 * abs(best[0]) + 1e3, np.zeros_like(parameters)
-        pull = mask * parameters
-        penalty = float(pull @ parameters) / 2
-        loss = (error + penalty) / total
-        if loss < best[0]:
-            best = loss, report(error / total, penalty / total), parameters.copy()
-        return loss, (layout.flatten(gradient) + pull) / total
-
-    def announce(intermediate_result: Any) -> None:
-        print(f"L-BFGS step, loss = {intermediate_result.fun:.8f}")
-
-    options = {"maxfun": estimator.max_fun, "maxiter": estimator.max_iter, "gtol": estimator.tol}
-    try:
-        result = scipy.optimize.minimize(
-            loss_and_gradient,
-            best[2],
-            method="L-BFGS-B",
-            jac=True,
-            callback=announce if estimator.verbose else None,
-            options=options,
-        )
-    finally:
-        _, estimator.loss_, parameters = best
-        network.set_parameters(parameters)
-    estimator.n_iter_ = min(result.nit, estimator.max_iter)
-    if result.status != 0:
-        warnings.warn(
-            f"lbfgs failed to converge after {estimator.n_iter_} iteration(s): {result.message}. "
-            "Raise max_iter, or scale the data",
-            ConvergenceWarning,
-            stacklevel=2,
-        )
+def new_solver(name: str, loss: str, network: bpnet.ActivationNetwork, seed: int) -> Solver:
+    if name == "lm":
+        return Marquardt(network)
+    kind = {"sgd": Descent, "adam": Adam}[name]
+    solver: Solver = kind(network, loss=loss_named(loss, network.dtype), seed=seed)
+    return solver

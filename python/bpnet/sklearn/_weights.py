@@ -6,12 +6,16 @@ import math
 from collections.abc import Sequence
 from itertools import pairwise
 from operator import is_
-from typing import Any
 
 import numpy as np
 
 import bpnet
-from bpnet._types import Array
+from bpnet._basics.types import Array
+from bpnet._data.arrays import as_finite
+from bpnet._data.names import Names
+from bpnet._kernels.layout import Layout
+from bpnet._model.state import ModelState, new_record
+from bpnet._model.versions import network_around
 
 FUNCTIONS = {
     "identity": bpnet.IdentityFunction(),
@@ -37,7 +41,7 @@ def first_weights(
 
 
 class Weights:
-    """A network, with the arrays that were handed out for it."""
+    """A network, with the arrays that were handed out for it. Nothing here overwrites them."""
 
     def __init__(self, network: bpnet.ActivationNetwork, activations: tuple[str, str]) -> None:
         self.network = network
@@ -46,42 +50,38 @@ class Weights:
         self.intercepts = [layer.thresholds for layer in network.layers]
         self._views = self.coefs + self.intercepts
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Weights, (self.network, self.activations)
-
-    def are_those_of(self, estimator: Any) -> bool:
-        arrays = [*estimator.coefs_, *estimator.intercepts_]
+    def hold(self, arrays: Sequence[Array], activations: tuple[str, str]) -> bool:
+        """Whether these coefficients and intercepts are the network's, or equal them."""
+        views = self._views
         return (
-            len(arrays) == len(self._views)
-            and all(map(is_, arrays, self._views))
-            and self.activations == (estimator.activation, estimator.out_activation_)
+            len(arrays) == len(views)
+            and self.activations == activations
+            and (all(map(is_, arrays, views)) or all(map(np.array_equal, arrays, views)))
         )
 
-    def hand_to(self, estimator: Any) -> None:
-        estimator.coefs_, estimator.intercepts_ = list(self.coefs), list(self.intercepts)
 
-
-def follow(estimator: Any, weights: Weights | None) -> Weights:
-    """Return a network that holds the estimator's arrays: the same one, wherever they fit it."""
-    coefs = [np.asarray(each) for each in estimator.coefs_]
-    if not coefs or len(coefs) != len(estimator.intercepts_) or {c.ndim for c in coefs} != {2}:
+def weights_from(
+    coefs: Sequence[Array],
+    intercepts: Sequence[Array],
+    activations: tuple[str, str],
+    names: tuple[Names, Names],
+) -> Weights:
+    """Copy scikit-learn's arrays into a new network."""
+    coefs = [np.asarray(each) for each in coefs]
+    if not coefs or len(coefs) != len(intercepts) or {each.ndim for each in coefs} != {2}:
         raise ValueError("coefs_ must have a matrix, and intercepts_ a vector, for each layer")
     sizes = (len(coefs[0]), *(each.shape[1] for each in coefs))
-    hidden, output = activations = estimator.activation, estimator.out_activation_
-    if weights is None or (weights.network._sizes, weights.activations) != (sizes, activations):
-        network = bpnet.ActivationNetwork(
-            FUNCTIONS[hidden],
-            *sizes,
-            output_function=FUNCTIONS[output],
-            dtype=np.float32 if coefs[0].dtype == np.float32 else np.float64,
-            seed=0,
-        )
-        weights = Weights(network, activations)
-    # One vector, so that arrays which are views of other layers are read before any is written.
-    parts = []
-    for view, coef, intercept in zip(weights.coefs, coefs, estimator.intercepts_, strict=True):
-        if coef.shape != view.shape or np.size(intercept) != view.shape[1]:
+    hidden, output = (FUNCTIONS[name] for name in activations)
+    dtype = np.dtype(np.float32 if coefs[0].dtype == np.float32 else np.float64)
+    layout = Layout([hidden] * (len(coefs) - 1) + [output], sizes, dtype, thresholds=True)
+    state = ModelState(new_record(layout)._replace(learned=True), compiled=True)
+    ends = zip(names, (sizes[0], sizes[-1]), strict=True)
+    state.name_columns(*(each if each and len(each) == width else None for each, width in ends))
+    weights = Weights(network_around(state), activations)
+    for index, (coef, intercept) in enumerate(zip(coefs, intercepts, strict=True)):
+        matrix, vector = weights.coefs[index], weights.intercepts[index]
+        if coef.shape != matrix.shape or np.size(intercept) != len(vector):
             raise ValueError(f"coefs_ and intercepts_ do not fit layers of sizes {sizes}")
-        parts += [coef.T, intercept]
-    weights.network.set_parameters(np.concatenate(parts, axis=None))
+        matrix[...] = as_finite("coefs_", coef, matrix.shape, dtype)
+        vector[...] = as_finite("intercepts_", np.ravel(intercept), vector.shape, dtype)
     return weights

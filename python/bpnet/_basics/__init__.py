@@ -1,0 +1,1 @@
+"""What every layer uses: type aliases, errors, checks of settings, and the thread limit."""

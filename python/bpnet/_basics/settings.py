@@ -1,0 +1,73 @@
+"""Checks for settings, and attributes that apply them on every assignment."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def number(
+    name: str, value: object, low: float = -math.inf, high: float = math.inf, ends: str = "[]"
+) -> float:
+    """Return `value` as a finite float from `low` to `high`; `ends` says which are included."""
+    if isinstance(value, bool) or not isinstance(value, float | Real):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    result = float(value)
+    if not math.isfinite(result):
+        raise ValueError(f"{name} must be finite, got {result}")
+    above = result >= low if ends[0] == "[" else result > low
+    below = result <= high if ends[1] == "]" else result < high
+    if not (above and below):
+        closing = ends[1] if math.isfinite(high) else ")"
+        raise ValueError(f"{name} must lie in {ends[0]}{low:g}, {high:g}{closing}, got {value}")
+    return result
+
+
+def count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
+    """Return `value` as a whole number from `least` to `most`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise TypeError(f"{name} must be a whole number, got {value!r}")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, got {value}")
+    if int(value) > most:
+        raise ValueError(f"{name} must be at most {most}, got {value}")
+    return int(value)
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+class Setting(Generic[T]):
+    """An attribute that holds ``check(name, value, *limits)`` for each value assigned."""
+
+    def __init__(self, check: Callable[..., T], *limits: object) -> None:
+        self._check = check
+        self._limits = limits
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __set__(self, instance: object, value: T) -> None:
+        vars(instance)[self._name] = self._check(self._name, value, *self._limits)
+
+    # With no __get__ at run time, a read costs what any other attribute does.
+    if TYPE_CHECKING:
+
+        def __get__(self, instance: object, owner: type | None = None) -> T: ...
+
+
+def nearest(name: str, choices: Sequence[str]) -> str:
+    """Return the choice that `name` most likely stands for, as a typo or as its initials."""
+    from difflib import get_close_matches
+
+    initials = {"".join(word[0] for word in choice.split("_")): choice for choice in choices}
+    return initials.get(name) or get_close_matches(name, choices, 1, 0)[0]

@@ -1,0 +1,1 @@
+"""The user's rows: their conversion, their checks and their scaling."""

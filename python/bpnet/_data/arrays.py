@@ -1,0 +1,140 @@
+"""Turn what users pass into numeric arrays, without a copy wherever they already are one."""
+
+from __future__ import annotations
+
+from numbers import Complex, Number, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bpnet._basics.types import Array, Data
+
+_NUMERIC_KINDS = "biuf"
+_KIND_NAMES = {"U": "strings", "S": "strings", "T": "strings", "c": "complex numbers"}
+
+
+class Sparse:
+    """A SciPy sparse matrix as compressed rows, with the index type that the kernels read."""
+
+    ndim = 2
+
+    def __init__(self, name: str, matrix: Any) -> None:
+        self.compressed = matrix.tocsr()
+        # The kernels trust the indices. SciPy's check may tidy them, so it gets a twin.
+        twin = type(self.compressed)(self.compressed)
+        twin.check_format()
+        if not twin.has_canonical_format:
+            self.compressed = twin.copy()
+            self.compressed.sum_duplicates()
+        self.shape: tuple[int, ...] = matrix.shape
+        self.values = contiguous(as_array(name, self.compressed.data), np.float64)
+        self.columns = contiguous(self.compressed.indices, np.intp)
+        self.starts = contiguous(self.compressed.indptr, np.intp)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        return np.asarray(self.compressed[rows].toarray())
+
+
+Matrix: TypeAlias = "Array | Sparse"
+
+
+def contiguous(values: Array, dtype: type) -> Array:
+    result: Array = np.ascontiguousarray(values, dtype)
+    return result if result.flags.aligned else result.copy()
+
+
+def as_matrix(name: str, data: Data) -> Matrix:
+    """Like `as_array`, but a sparse matrix stays sparse."""
+    if (type(data) is np.ndarray and data.dtype.kind in _NUMERIC_KINDS) or type(data) is Sparse:
+        return data
+    if hasattr(data, "tocsr"):
+        return Sparse(name, data) if data.ndim == 2 else as_array(name, data.toarray())
+    return as_array(name, data)
+
+
+def as_array(name: str, data: Data) -> Array:
+    """Return `data` as an array of real numbers, of any dtype, shape and strides."""
+    if type(data) is not np.ndarray:
+        data = _convert(name, data)
+    array: Array = data
+    if array.dtype.kind in _NUMERIC_KINDS:
+        return array
+    if array.dtype.kind == "O":
+        return _from_objects(name, array)
+    found = _KIND_NAMES.get(array.dtype.kind, f"values of type {array.dtype}")
+    raise TypeError(f"{name} must hold real numbers, got {found}")
+
+
+def _convert(name: str, data: Data) -> Array:
+    if hasattr(data, "iloc"):
+        return _from_pandas(name, data)
+    for part in data if isinstance(data, list | tuple) else [data]:
+        if hasattr(part, "mask") and np.ma.is_masked(part):
+            raise ValueError(f"{name} has masked values: fill them in, or drop their rows")
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is ragged: its rows must all have the same length") from error
+
+
+def _from_pandas(name: str, data: Any) -> Array:
+    table = data if data.ndim == 2 else data.to_frame()
+    dtypes = set(table.dtypes)
+    if len(dtypes) == 1 and all(isinstance(d, np.dtype) and d.kind == "f" for d in dtypes):
+        return np.asarray(data)
+    if any(dtype.kind not in _NUMERIC_KINDS for dtype in dtypes):
+        for label, column in table.items():
+            as_array(f"column {label!r} of {name}", np.asarray(column))
+    # Left alone, pandas would box every value of a frame with nullable or boolean columns.
+    return np.asarray(data.to_numpy(dtype=np.float64, na_value=np.nan))
+
+
+def _from_objects(name: str, array: Array) -> Array:
+    for kind in set(map(type, array.flat)):
+        if issubclass(kind, Real | np.bool_) or (
+            issubclass(kind, Number) and not issubclass(kind, Complex)  # Decimal
+        ):
+            continue
+        index = next(i for i, value in enumerate(array.flat) if type(value) is kind)
+        found = f"{array.flat[index]!r:.60}{position(np.unravel_index(index, array.shape))}"
+        if array.ndim and kind.__name__ in {"NoneType", "NAType"}:
+            raise ValueError(f"{name} has a missing value: {found}")
+        if issubclass(kind, list | tuple | np.ndarray):
+            raise ValueError(f"{name} is ragged, or holds rows as objects: {found}")
+        what = "strings" if issubclass(kind, str | bytes) else kind.__name__
+        raise TypeError(f"{name} must hold real numbers, got {what}: {found}")
+    try:
+        return array.astype(np.float64)
+    except OverflowError as error:
+        raise ValueError(f"{name} has a value too large for float64") from error
+
+
+def position(index: tuple[Any, ...]) -> str:
+    """Say where in a vector or matrix something is, for an error message."""
+    if len(index) == 2:
+        return f" at row {index[0]}, column {index[1]}"
+    return f" at index {', '.join(map(str, index))}" if index else ""
+
+
+def describe(value: float, dtype: np.dtype[Any]) -> str:
+    """Say why a value is not finite in `dtype`."""
+    if np.isnan(value):
+        return "NaN"
+    return "infinity" if np.isinf(value) else f"{value:g}, which is too large for {dtype}"
+
+
+def as_finite(name: str, data: Data, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Return `data` as finite values of exactly this shape and dtype."""
+    given = as_array(name, data)
+    if given.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, got {given.shape}")
+    with np.errstate(over="ignore"):
+        values = given.astype(dtype, copy=False)
+    if not np.isfinite(values).all():
+        index = tuple(np.argwhere(~np.isfinite(values))[0])
+        found = describe(given[index], dtype)
+        raise ValueError(f"{name} must be finite, got {found}{position(index)}")
+    return values

@@ -1,0 +1,39 @@
+"""The names of a DataFrame's columns, which guard against columns in the wrong order."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import numpy as np
+
+from bpnet._basics.types import Data
+
+Names: TypeAlias = tuple[str, ...] | None
+
+
+def column_names(data: Data) -> Names:
+    """Return a DataFrame's column names, and None for anything else."""
+    columns = getattr(data, "column_names", None) if hasattr(data, "num_rows") else None
+    if columns is None and hasattr(type(data), "columns"):
+        columns = data.columns
+    return None if columns is None else tuple(map(str, columns))
+
+
+def row_names(data: Data) -> Names:
+    """Return the column names of one row that was taken out of a pandas DataFrame."""
+    is_row = hasattr(data, "iloc") and data.ndim == 1 and data.index.inferred_type == "string"
+    return tuple(data.index) if is_row else None
+
+
+def check_names(expected: Names, names: Names, what: str = "inputs") -> Names:
+    if names is not None and expected is not None and names != expected:
+        fault = "in another order" if sorted(names) == sorted(expected) else "that differ"
+        raise ValueError(
+            f"the {what} have columns {fault}: expected {list(expected)}, got {list(names)}"
+        )
+    return names
+
+
+def table_names(expected: Names, data: Data, what: str = "inputs") -> Names:
+    """Return the names of `data`'s columns, if it has any, once they match those expected."""
+    return None if type(data) is np.ndarray else check_names(expected, column_names(data), what)

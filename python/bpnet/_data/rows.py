@@ -1,0 +1,74 @@
+"""Reading and checking a matrix a block of rows at a time, so that it is never copied whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpnet._basics.types import Array
+from bpnet._data.arrays import Matrix, describe, position
+
+# Half a megabyte of float64, which stays in cache.
+_BLOCK_VALUES = 1 << 16
+
+
+class Scaling(NamedTuple):
+    """Maps each column to ``(x - mean) / scale``. Both arrays are read-only float64."""
+
+    mean: Array
+    scale: Array
+
+
+def spans(count: int, step: int, order: Array | None = None) -> Iterator[slice | Array]:
+    """Index `count` rows, or those in `order`, `step` at a time."""
+    total = count if order is None else len(order)
+    for start in range(0, total, step):
+        span = slice(start, min(start + step, total))
+        yield span if order is None else order[span]
+
+
+def block_rows(width: int) -> int:
+    return max(1, _BLOCK_VALUES // width)
+
+
+def blocks(matrix: Matrix, order: Array | None = None) -> Iterator[slice | Array]:
+    return spans(len(matrix), block_rows(matrix.shape[1]), order)
+
+
+def prepare(rows: Array, scaling: Scaling | None, dtype: np.dtype[Any]) -> Array:
+    """Return rows as a network sees them. Scaling comes first, in float64, to keep digits."""
+    if scaling is not None:
+        rows = (rows - scaling.mean) * (1 / scaling.scale)
+    return rows.astype(dtype, copy=False)
+
+
+def check_rows(
+    name: str,
+    matrix: Matrix,
+    order: Array | None,
+    scaling: Scaling | None,
+    dtype: np.dtype[Any],
+    low: float = -math.inf,
+    high: float = math.inf,
+) -> None:
+    """Raise a ValueError for the first value that is not finite, or not from `low` to `high`."""
+    for block in blocks(matrix, order):
+        given = matrix[block]
+        with np.errstate(over="ignore"):
+            values = prepare(given, scaling, dtype)
+        good = np.isfinite(values) & (values >= low) & (values <= high)
+        if good.all():
+            continue
+        row, column = np.argwhere(~good)[0]
+        value = given[row, column]
+        where = position((block.start + row if isinstance(block, slice) else block[row], column))
+        if not np.isfinite(values[row, column]):
+            raise ValueError(f"{name} must be finite, got {describe(value, dtype)}{where}")
+        raise ValueError(
+            f"{name} must lie in the output's range [{round(low):g}, {np.round(high):g}], got "
+            f"{value:g}{where}. Rescale them, or use output_function=IdentityFunction(); "
+            "class labels need a SoftmaxFunction() output"
+        )

@@ -1,0 +1,223 @@
+"""A training set whose shapes fit a network.
+
+Shapes are checked here, once. Values are checked by the kernels as they read each block;
+when they refuse one, `Samples.check` finds it and says what is wrong.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from bpnet._basics.types import Array, Data
+from bpnet._data.arrays import Matrix, Sparse, as_array, as_matrix, contiguous
+from bpnet._data.names import Names, check_names, row_names, table_names
+from bpnet._data.rows import Scaling, blocks, check_rows
+
+# How far a row of probabilities may miss a sum of 1, as after rounding to a few digits.
+SUM_TOLERANCE = 1e-3
+
+
+class Schema(NamedTuple):
+    """The data that a network takes and gives."""
+
+    inputs_count: int
+    outputs_count: int
+    dtype: np.dtype[Any]
+    takes_labels: bool  # whether a class number may stand for a row of targets
+    input_names: Names = None
+    output_names: Names = None
+    input_scaling: Scaling | None = None
+    output_scaling: Scaling | None = None
+
+
+class TargetRange(Protocol):
+    @property
+    def low(self) -> float: ...
+    @property
+    def high(self) -> float: ...
+    @property
+    def sums_to_one(self) -> bool: ...
+
+
+class Samples(NamedTuple):
+    """Rows to learn from. The vectors are contiguous, and `order` may repeat or omit rows."""
+
+    inputs: Matrix
+    targets: Matrix | None  # either these, with a column for each output,
+    labels: Array | None  # or a class number (intp) for each row
+    weights: Array | None  # float64
+    order: Array | None  # intp
+    input_names: Names = None
+    output_names: Names = None
+
+    @property
+    def rows(self) -> int:
+        return len(self.inputs if self.order is None else self.order)
+
+    @property
+    def answers(self) -> Matrix:
+        """The targets or the labels, whichever there are."""
+        answers = self.labels if self.targets is None else self.targets
+        assert answers is not None
+        return answers
+
+    def row_numbers(self) -> Array:
+        return np.arange(len(self.inputs)) if self.order is None else self.order
+
+    def only(self, rows: Array) -> Samples:
+        return self._replace(order=rows)
+
+    def total_weight(self) -> float:
+        if self.weights is None:
+            return self.rows
+        return float((self.weights if self.order is None else self.weights[self.order]).sum())
+
+    def check(self, schema: Schema, valid: TargetRange) -> None:
+        """Raise a ValueError for the first value that cannot be learned from."""
+        order, dtype = self.order, schema.dtype
+        if order is not None:
+            _check_indices("order", order, len(self.inputs), "row numbers")
+        check_rows("inputs", self.inputs, order, schema.input_scaling, dtype)
+        if self.targets is not None:
+            scaling = schema.output_scaling
+            check_rows("targets", self.targets, order, scaling, dtype, valid.low, valid.high)
+            if valid.sums_to_one:
+                _check_sums(self.targets, order)
+        if self.labels is not None:
+            _check_indices("targets", self.labels, schema.outputs_count, "class labels")
+
+
+def _check_sums(targets: Matrix, order: Array | None) -> None:
+    for block in blocks(targets, order):
+        sums = targets[block].sum(axis=1, dtype=np.float64)
+        if len(wrong := np.flatnonzero(abs(sums - 1) > SUM_TOLERANCE)):
+            row = block.start + wrong[0] if isinstance(block, slice) else block[wrong[0]]
+            raise ValueError(
+                f"each row of a softmax's targets must sum to 1, got {sums[wrong[0]]:g} at row "
+                f"{row}. Divide each row by its sum; or, if several classes can be true at once, "
+                "use output_function=SigmoidFunction() with CrossEntropyLoss()"
+            )
+
+
+def _check_indices(name: str, values: Array, limit: int, what: str) -> None:
+    good = (values >= 0) & (values < limit) & (values == np.floor(values))
+    if not good.all():
+        index = np.argmin(good)
+        raise ValueError(
+            f"{name} must be {what}: whole numbers from 0 to {limit - 1}, "
+            f"got {values[index]} at index {index}"
+        )
+
+
+def _as_indices(name: str, values: Array, limit: int, what: str) -> Array:
+    if values.dtype.kind != "i":  # the cast could hide a fraction or wrap around
+        _check_indices(name, values.astype(np.float64), limit, what)
+    return contiguous(values, np.intp)
+
+
+def wrong_shape(name: str, shape: tuple[int, ...], width: int, expected: str) -> ValueError:
+    hint = ""
+    if len(shape) == 1 and width == 1:
+        hint = ". For many samples of one value each, pass x[:, None]"
+    elif len(shape) == 2 and shape[0] == width:
+        hint = ". Samples are rows, so it may need transposing"
+    return ValueError(f"{name} must be {expected}, got shape {shape}{hint}")
+
+
+def as_inputs(data: Data, width: int) -> Matrix:
+    matrix = as_matrix("inputs", data)
+    if matrix.ndim != 2 or matrix.shape[1] != width:
+        if matrix.shape == (0,):
+            raise ValueError("inputs has no rows")
+        raise wrong_shape("inputs", matrix.shape, width, f"a matrix of shape (rows, {width})")
+    return matrix
+
+
+def as_targets(data: Data, rows: int, width: int, labelled: bool = False) -> Matrix:
+    """Return a column for each output or, if `labelled` allows it, one column of labels."""
+    matrix = as_matrix("targets", data)
+    shape = matrix.shape
+    if len(shape) == 1 and not isinstance(matrix, Sparse):
+        matrix = matrix[:, None]
+    if matrix.ndim != 2 or not (matrix.shape[1] == width or (labelled and matrix.shape[1] == 1)):
+        expected = f"({rows}, {width})" + (f" or ({rows},)" if labelled or width == 1 else "")
+        hint = ". Class labels need a SoftmaxFunction() output" if len(shape) == 1 else ""
+        raise ValueError(f"targets must have shape {expected}, got {shape}{hint}")
+    if shape[0] != rows:
+        raise ValueError(f"inputs has {rows} rows, but targets has {shape[0]}")
+    return matrix
+
+
+def as_weights(data: Data, rows: int) -> Array:
+    weights = as_array("sample_weight", data)
+    if weights.shape != (rows,):
+        raise ValueError(f"sample_weight must have shape ({rows},), got {weights.shape}")
+    weights = contiguous(weights, np.float64)
+    if not (weights.min() >= 0 and weights.max() < np.inf):
+        index = np.argmin((weights >= 0) & (weights < np.inf))
+        raise ValueError(
+            f"sample_weight must be finite and not negative, got {weights[index]} at index {index}"
+        )
+    return weights
+
+
+def as_order(data: Data, rows: int) -> Array:
+    order = as_array("order", data)
+    if order.dtype.kind == "b":
+        raise TypeError("order must be row numbers, got booleans: pass np.flatnonzero(mask)")
+    if order.ndim != 1:
+        raise ValueError(f"order must be a vector of row numbers, got shape {order.shape}")
+    if len(order) == 0:
+        raise ValueError("order has no rows to learn from")
+    return _as_indices("order", order, rows, "row numbers")
+
+
+def as_samples(
+    schema: Schema, inputs: Data, targets: Data, sample_weight: Data = None, order: Data = None
+) -> Samples:
+    names = table_names(schema.input_names, inputs), target_names(schema, targets)
+    matrix, outputs = as_inputs(inputs, schema.inputs_count), schema.outputs_count
+    rows = len(matrix)
+    if rows == 0:
+        raise ValueError("inputs has no rows to learn from")
+    wanted = as_targets(targets, rows, outputs, schema.takes_labels)
+    weights = None if sample_weight is None else as_weights(sample_weight, rows)
+    order = None if order is None else as_order(order, rows)
+    if wanted.shape[1] == outputs:
+        return Samples(matrix, wanted, None, weights, order, *names)
+    labels = _as_indices("targets", wanted[:][:, 0], outputs, "class labels")
+    return Samples(matrix, None, labels, weights, order, *names)
+
+
+def target_names(schema: Schema, targets: Data) -> Names:
+    """A lone column cannot be out of order, so its name does not count."""
+    if type(targets) is np.ndarray or getattr(targets, "shape", ())[1:] in ((), (1,)):
+        return None
+    return table_names(schema.output_names, targets, "targets")
+
+
+def as_row(name: str, data: Data, *widths: int) -> Array:
+    """Return one sample's values as a matrix of one row. A lone number is a vector of one."""
+    vector = as_array(name, data)
+    if vector.ndim > 1 or vector.size not in widths:
+        raise wrong_shape(name, vector.shape, 0, f"a vector of length {widths[0]}")
+    return vector.reshape(1, -1)
+
+
+def as_input_row(schema: Schema, input: Data) -> Array:
+    check_names(schema.input_names, row_names(input))
+    return as_row("input", input, schema.inputs_count)
+
+
+def as_target_row(schema: Schema, target: Data) -> Array:
+    width = schema.outputs_count
+    row = as_row("target", target, width, 1 if schema.takes_labels else width)
+    if row.size > 1:
+        check_names(schema.output_names, row_names(target), "targets")
+    return row
+
+
+def as_sample(schema: Schema, input: Data, target: Data) -> Samples:
+    return as_samples(schema, as_input_row(schema, input), as_target_row(schema, target))

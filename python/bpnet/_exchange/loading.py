@@ -1,0 +1,40 @@
+"""Reading a model file."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bpnet._basics.types import File
+from bpnet._files.migrations import upgraded, version_of
+from bpnet._learners.persistent import build_learner
+from bpnet._model.description import build_model
+from bpnet._model.versions import network_around
+
+
+def load(path: File) -> Any:
+    """Return the network or learner in a model file, given by its path or open in binary.
+
+    No code in the file is run. A damaged or foreign file is a ValueError.
+
+    Examples
+    --------
+    >>> import io
+    >>> file = io.BytesIO()
+    >>> bpnet.ActivationNetwork(bpnet.TanhFunction(), 3, 2).save(file)
+    >>> load(file)
+    ActivationNetwork(TanhFunction(), 3, 2)
+    """
+    return read_model(path, compiled=True)
+
+
+def read_model(path: File, compiled: bool) -> Any:
+    from bpnet._files import archive  # ZIP and JSON would slow the package's import down
+
+    contents = archive.read(path)
+    version_of(contents)
+    with archive.reporting_damage():
+        contents = upgraded(contents)
+        model = network_around(build_model(contents["network"], compiled, from_file=True))
+        for described in contents["learners"]:
+            model = build_learner(model, described)
+    return model

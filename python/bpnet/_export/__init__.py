@@ -1,1 +1,0 @@
-"""Networks in forms that run without Python."""

@@ -1,0 +1,55 @@
+"""The format's version, and the way from each earlier version to it. See docs/files.md."""
+
+from __future__ import annotations
+
+from typing import Any
+
+VERSION = 2
+# Pickles of version 1 name the module of any activation, loss or initializer in an attribute.
+VERSION_1_MODULES = ("bpnet._activations", "bpnet._initializers", "bpnet._losses")
+
+
+def versioned(**contents: Any) -> dict[str, Any]:
+    return {"format": "bpnet", "version": VERSION, **contents}
+
+
+def version_of(contents: Any) -> int:
+    if not isinstance(contents, dict) or contents.get("format") != "bpnet":
+        raise ValueError("not a bpnet model file: its format is another")
+    version = contents.get("version")
+    if type(version) is not int or not 1 <= version <= VERSION:
+        raise ValueError(
+            f"the model has format version {version!r}, and this release reads "
+            f"up to {VERSION}: upgrade bpnet"
+        )
+    return version
+
+
+def upgraded(contents: Any) -> dict[str, Any]:
+    """Return a file's or a pickle's contents in today's format."""
+    for migrate in (_from_version_1,)[version_of(contents) - 1 :]:
+        contents = migrate(contents)
+    return dict(contents, version=VERSION)
+
+
+def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    new = dict(old)
+    if "network" in old:
+        layers = len(old["network"]["functions"])
+        # Nobody knows where these weights came from, so scaling must never disturb them.
+        added = {"output_names": None, "learned": True, "draws": [None] * layers}
+        new["network"] = old["network"] | added
+    if "learner" in old:  # a pickle
+        new["learners"] = [new.pop("learner")]
+    if "learners" in new:
+        new["learners"] = [_learner_from_version_1(each) for each in new["learners"]]
+    return new
+
+
+def _learner_from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+    state = dict(old["state"])
+    if "dropout_seed" in state:
+        state["seed"] = state.pop("dropout_seed")
+    if "seed" in state:
+        state["seeded"] = True
+    return old | {"state": state}

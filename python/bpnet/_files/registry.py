@@ -1,0 +1,45 @@
+"""The classes that a file may name, and their immutable instances as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_classes: dict[str, type] = {}
+_names: dict[type, str] = {}
+
+
+def register(kind: type[T], name: str | None = None) -> type[T]:
+    """Mark a class as built in. Files hold its name, so that must never change."""
+    _names[kind] = name or kind.__name__
+    _classes[_names[kind]] = kind
+    return kind
+
+
+def name_of(kind: type) -> str | None:
+    """Return a built-in class's name. A user's subclass has none, since it may change anything."""
+    return _names.get(kind)
+
+
+def find(name: str, base: type) -> Any:
+    kind = _classes.get(name)
+    if kind is None or not issubclass(kind, base):
+        raise ValueError(f"{name!r} is not a class that belongs there")
+    return kind
+
+
+def describe(value: Any) -> Any:
+    """Spell out a built-in activation, loss or initializer. Anything else stays as it is."""
+    if not (name := name_of(type(value))) or not is_dataclass(value):
+        return value
+    return {"class": name} | {f.name: describe(getattr(value, f.name)) for f in fields(value)}
+
+
+def build(value: Any, base: type) -> Any:
+    """The inverse of `describe`, for a class that derives from `base`."""
+    if not isinstance(value, dict):
+        return value
+    arguments = {key: build(each, base) for key, each in value.items()}
+    return find(arguments.pop("class"), base)(**arguments)

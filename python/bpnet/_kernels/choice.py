@@ -1,0 +1,39 @@
+"""Choosing a model's engine. Each is imported on use, so that neither kind loads unused."""
+
+from __future__ import annotations
+
+import os
+
+import numpy as np
+
+from bpnet._basics.threads import get_threads
+from bpnet._basics.version import __version__
+from bpnet._kernels.interface import Engine, Model
+
+
+def kernel_name() -> str:
+    """Name the compiled kernel that new networks get."""
+    import bpcore
+
+    return bpcore.choose_kernel(os.environ.get("BPNET_KERNEL") or None)
+
+
+def make_engine(model: Model, compiled: bool) -> Engine:
+    if compiled and all(plan.formula for plan in model.plans):
+        import bpcore
+
+        engine: Engine = bpcore.load(kernel_name(), model.parameters.dtype.name)(model)
+        return engine
+    from bpnet._kernels.numpy.engine import NumpyEngine
+
+    return NumpyEngine(model)
+
+
+def print_config(kernel: str) -> None:
+    print(f"bpnet {__version__} on NumPy {np.__version__}")
+    print(f"kernel: {kernel}\nthreads: {get_threads()}")
+
+
+def show_config() -> None:
+    """Print the version, the kernel in use and the number of threads."""
+    print_config(kernel_name())

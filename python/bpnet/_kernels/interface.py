@@ -1,0 +1,142 @@
+"""What an engine does. `bpcore` implements this in Cython, and `numpy.engine` in NumPy.
+
+An engine is bound to one network's buffers and keeps nothing else between calls. It never
+words an error: it returns None, False or NaN, and the caller finds out why.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from bpnet._basics.threads import raise_if_cancelled, threads_for_call
+from bpnet._basics.types import Array
+from bpnet._data.arrays import Matrix
+from bpnet._data.rows import Scaling
+from bpnet._data.samples import Samples
+from bpnet._kernels.layout import LayerPlan
+from bpnet._parts.losses import Objective
+
+
+class Model(NamedTuple):
+    """All that an engine knows of a network."""
+
+    plans: Sequence[LayerPlan]
+    parameters: Array
+    trace_size: int
+    # Given a thread's identifier: the sums and outputs of its last single sample, and for each
+    # layer whether they are filled.
+    trace: Callable[[int], tuple[Array, Array]]
+    input_scaling: Scaling | None = None
+    output_scaling: Scaling | None = None
+    precision: str = "full"
+    threads: Callable[[], int] = threads_for_call
+    poll: Callable[[], None] = raise_if_cancelled  # called now and then during a long call
+
+
+class Rule(NamedTuple):
+    """How a batch's mean gradient moves the weights."""
+
+    kind: str  # its entry in the core
+    # The same in NumPy. It takes the rule, the step's number counted from 1, some parameters,
+    # their mean gradient, their part of each array in memory, and their weight decay.
+    move: Callable[[Rule, int, Array, Array, list[Array], float], None]
+    batch_size: int
+    rate: float = 0.0
+    momentum: float = 0.0  # Adam's beta1
+    beta2: float = 0.0
+    epsilon: float = 0.0
+    l2: float = 0.0
+    weight_decay: float = 0.0
+    dropout: float = 0.0
+    seed: int = 0  # 32 bits, from which the dropout masks are hashed
+    rate_in_velocity: bool = False  # so that a new rate applies only to new gradients
+    uncorrected_epsilon: bool = False  # Adam adds it before the bias correction
+    l2_over_weight: bool = False  # l2 is divided by each batch's total weight
+    reports_batches: bool = False  # see Engine.learn_batches
+
+
+class Engine(Protocol):
+    """The arithmetic of one network.
+
+    `errors` is laid out like a trace, and holds each block's errors at its ``errors_at``.
+    `updates`, `gradient` and each array in `memory` are laid out like the parameters. A
+    training call returns NaN for bad data or a divergence, and may by then have changed any
+    buffer.
+    """
+
+    def compute_row(self, x: object) -> Array | None:
+        """Compute and trace one sample; None if `x` is not a plain, finite vector."""
+
+    def compute(self, inputs: Matrix, outputs: Array) -> bool:
+        """Fill `outputs`; False if some input may not be finite."""
+
+    def calculate_error(
+        self, target: Array, objective: Objective, weight: float, errors: Array
+    ) -> float:
+        """Fill `errors` for the traced sample, and return its loss."""
+
+    def calculate_updates(
+        self, x: Array, rate: float, momentum: float, errors: Array, updates: Array
+    ) -> None:
+        """Turn `errors` into `updates`."""
+
+    def update_network(self, updates: Array) -> None:
+        """Add `updates` to the parameters."""
+
+    def learn_row(
+        self,
+        x: object,
+        target: object,
+        objective: Objective,
+        rate: float,
+        momentum: float,
+        errors: Array,
+        updates: Array,
+    ) -> float | None:
+        """Take all four steps; or change nothing and return None, if in any doubt."""
+
+    def learn_rows(
+        self,
+        samples: Samples,
+        objective: Objective,
+        rate: float,
+        momentum: float,
+        errors: Array,
+        updates: Array,
+        form: str,
+    ) -> tuple[float, tuple[str, ...]]:
+        """Take all four steps for each sample. Return the summed loss, and each layer's form.
+
+        `form` is "auto", or forces "plain", "one_pass" or "blocked" where a layer allows it.
+        """
+
+    def learn_batches(
+        self,
+        samples: Samples,
+        objective: Objective,
+        rule: Rule,
+        steps: int,
+        memory: Array,
+    ) -> tuple[float, int, float, float]:
+        """Take a step for each batch, after `steps` earlier ones.
+
+        Returns the summed loss and the new count of steps. If the rule `reports_batches`,
+        there follow two sums over batches, each term times its batch's rows: the mean loss,
+        and the L2 penalty.
+        """
+
+    def gradient(self, samples: Samples, objective: Objective, gradient: Array | None) -> float:
+        """Return the summed loss, and put its gradient in the zeroed `gradient`, if any."""
+
+    def input_jacobians(self, inputs: Array, results: Array) -> None:
+        """Fill `results`, rows × outputs × inputs, in scaled units."""
+
+    def linearize(
+        self, samples: Samples, objective: Objective, jacobian: Array, residuals: Array
+    ) -> bool:
+        """Fill ∂output/∂parameters and target − output; False for bad data.
+
+        Both are float64, with a row for each output of each sample, times the root of the
+        sample's weight. The columns are in the order of `get_parameters`.
+        """

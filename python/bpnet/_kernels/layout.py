@@ -1,0 +1,189 @@
+"""Where each parameter lives in a network's one buffer.
+
+The layout is the same for every kernel and CPU. Gradients and learners' state share it.
+Padding is always zero, and `flatten` keeps it away from users and files.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bpnet._basics.types import Array
+from bpnet._parts.activations.base import Activation, Formula
+
+# A cache line, which is also the widest vector.
+_LINE_BYTES = 64
+# Rows that are a multiple of this apart fall into the same few cache sets.
+_COLLIDING_BYTES = 512
+# The source rows that a transposing copy has open at once.
+_STRIP = 256
+# How much work a row for each neuron must save to pay for summing across vector lanes.
+_BY_NEURON_GAIN = 1.5
+# Every layer has room for the most vectors that an activation learns, so that its function can
+# change while views of the buffer stay valid.
+_MOST_VECTORS = 3
+
+
+class Block(NamedTuple):
+    """One array of a layer's parameters. Offsets and sizes count elements."""
+
+    name: str
+    shape: tuple[int, ...]
+    at: int
+    size: int  # in the buffer, where a matrix's rows are padded
+    errors_at: int  # where one sample's errors for it are, in a buffer laid out like a trace
+    first_value: float = 0.0  # unless the initializer draws it
+    decays: bool = False  # whether L2 and weight decay apply
+    learns: bool = True
+    transposed: bool = False  # whether a matrix is stored with a row for each input
+
+    @property
+    def span(self) -> slice:
+        return slice(self.at, self.at + self.size)
+
+    def view(self, buffer: Array) -> Array:
+        values = buffer[self.at : self.at + self.size]
+        if len(self.shape) == 1:
+            return values
+        sums, inputs = self.shape
+        if self.transposed:
+            return values.reshape(inputs, -1)[:, :sums].T
+        return values.reshape(sums, -1)[:, :inputs]
+
+    def errors(self, buffer: Array) -> Array:
+        return buffer[self.errors_at : self.errors_at + self.shape[0]]
+
+
+class LayerPlan(NamedTuple):
+    """One layer's activation, sizes and offsets."""
+
+    activation: Activation
+    formula: Formula | None
+    inputs: int
+    neurons: int
+    sums: int  # neurons × Maxout pieces
+    # The matrix has a row for each input; or for each sum, if that wastes fewer lanes.
+    by_neuron: bool
+    stride: int
+    blocks: tuple[Block, ...]  # the weights, the thresholds, then the activation's own vectors
+    # Offsets into a trace, which holds one sample's sums and outputs.
+    sums_at: int
+    outputs_at: int
+
+    @property
+    def parameters_count(self) -> int:
+        """The number of parameters, without padding."""
+        return sum(math.prod(block.shape) for block in self.blocks)
+
+    def weights(self, buffer: Array) -> Array:
+        return self.blocks[0].view(buffer)
+
+    def thresholds(self, buffer: Array) -> Array:
+        return self.blocks[1].view(buffer)
+
+    def vectors(self, buffer: Array) -> dict[str, Array]:
+        return {block.name: block.view(buffer) for block in self.blocks[2:]}
+
+    def traced_sums(self, trace: Array) -> Array:
+        return trace[self.sums_at : self.sums_at + self.sums]
+
+    def traced_outputs(self, trace: Array) -> Array:
+        return trace[self.outputs_at : self.outputs_at + self.neurons]
+
+
+class Layout:
+    """The plans of a network's layers, and the buffers that follow them. It never changes."""
+
+    def __init__(
+        self,
+        activations: Sequence[Activation],
+        sizes: Sequence[int],
+        dtype: np.dtype[Any],
+        thresholds: bool,
+    ) -> None:
+        self.activations, self.sizes = tuple(activations), tuple(sizes)
+        self.dtype, self.thresholds = dtype, thresholds
+        self._line = _LINE_BYTES // dtype.itemsize
+        self.size = self.trace_size = 0
+        self.plans = tuple(map(self._place, activations, sizes, sizes[1:]))
+        self.blocks = [block for plan in self.plans for block in plan.blocks]
+        self.count = sum(math.prod(block.shape) for block in self.blocks)
+
+    def _padded(self, count: int) -> int:
+        return -(-count // self._line) * self._line
+
+    def _place(self, activation: Activation, inputs: int, neurons: int) -> LayerPlan:
+        sums = neurons * activation.sums_per_neuron
+        sums_room, room = self._padded(sums), self._padded(neurons)
+        work_by_neuron = sums * (self._padded(inputs) + 2 * self._line)
+        by_neuron = sums == 1 or inputs * sums_room >= _BY_NEURON_GAIN * work_by_neuron
+        rows, stride = (sums, self._padded(inputs)) if by_neuron else (inputs, sums_room)
+        if stride * self.dtype.itemsize % _COLLIDING_BYTES == 0:
+            stride += self._line
+        at, size, sums_at = self.size, rows * stride, self.trace_size
+        blocks = [
+            Block("weights", (sums, inputs), at, size, sums_at, 0.0, True, True, not by_neuron),
+            Block("thresholds", (sums,), at + size, sums, sums_at, learns=self.thresholds),
+        ]
+        at, errors_at = at + size + sums_room, sums_at + sums_room + room
+        for slot, (name, first_value) in enumerate(activation.first_values.items()):
+            offsets = at + slot * room, neurons, errors_at + slot * room
+            blocks.append(Block(name, (neurons,), *offsets, first_value))
+        self.size, self.trace_size = at + _MOST_VECTORS * room, errors_at + _MOST_VECTORS * room
+        sizes = inputs, neurons, sums, by_neuron, stride
+        return LayerPlan(
+            activation, activation.formula, *sizes, tuple(blocks), sums_at, sums_at + sums_room
+        )
+
+    def with_activations(self, activations: Sequence[Activation]) -> Layout:
+        return Layout(activations, self.sizes, self.dtype, self.thresholds)
+
+    def zeros(self, size: int) -> Array:
+        """Return `size` zeros that start on a cache line."""
+        spare = np.zeros(size + self._line, self.dtype)
+        start = -spare.ctypes.data % _LINE_BYTES // self.dtype.itemsize
+        return spare[start : start + size]
+
+    def flatten(self, buffer: Array) -> Array:
+        """Return the parameters in their public order."""
+        vector = np.empty(self.count, self.dtype)
+        for view, part in self._matched(buffer, vector):
+            _copy(part, view)
+        return vector
+
+    def unflatten(self, vector: Array, buffer: Array) -> None:
+        for view, part in self._matched(buffer, vector):
+            _copy(view, part)
+
+    def clear_fixed(self, buffer: Array) -> None:
+        """Zero the blocks that do not learn."""
+        for block in self.blocks:
+            if not block.learns:
+                buffer[block.span] = 0
+
+    def decay_mask(self) -> Array:
+        """Return 1 for each parameter that L2 applies to and 0 for the rest, in public order."""
+        decays = [float(block.decays) for block in self.blocks]
+        return np.repeat(decays, [math.prod(block.shape) for block in self.blocks])
+
+    def _matched(self, buffer: Array, vector: Array) -> Iterator[tuple[Array, Array]]:
+        start = 0
+        for block in self.blocks:
+            view = block.view(buffer)
+            yield view, vector[start : start + view.size].reshape(block.shape)
+            start += view.size
+
+
+def _copy(target: Array, source: Array) -> None:
+    """Copy, and if that transposes a large matrix, do it in strips that stay in the cache."""
+    if target.size < _STRIP**2 or target.ndim == 1:
+        target[...] = source
+        return
+    if target.strides[0] < target.strides[1]:
+        target, source = target.T, source.T
+    for first in range(0, target.shape[1], _STRIP):
+        target[:, first : first + _STRIP] = source[:, first : first + _STRIP]

@@ -1,0 +1,147 @@
+"""The NumPy engine's methods for many samples at a time."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bpnet._basics.types import Array
+from bpnet._data.arrays import Matrix
+from bpnet._data.rows import spans
+from bpnet._data.samples import Samples
+from bpnet._kernels.interface import Rule
+from bpnet._kernels.numpy.dropout import dropout_mask
+from bpnet._kernels.numpy.passes import Errors, Signal
+from bpnet._kernels.numpy.per_sample import PerSampleEngine, quiet
+from bpnet._kernels.numpy.source import Refused
+from bpnet._parts.losses import Objective
+
+
+class NumpyEngine(PerSampleEngine):
+    """Implements `bpnet._kernels.interface.Engine`, where its methods are described."""
+
+    @quiet
+    def compute(self, inputs: Matrix, outputs: Array) -> bool:
+        finite = True
+        for rows in spans(len(inputs), self._source.block_rows):
+            x = self._source.inputs(inputs[rows])
+            finite &= bool(np.isfinite(x).all())
+            outputs[rows] = self._source.outputs(self._passes.forward(x)[-1].y)
+        return finite
+
+    def _add_gradient(
+        self,
+        rows: tuple[Array, Array, Array],
+        objective: Objective,
+        gradient: Array | None,
+        masks: Sequence[Array] = (),
+        total_weight: float = 1.0,
+    ) -> float:
+        """Return the rows' summed loss, and add its gradient over `total_weight`."""
+        x, targets, weights = rows
+        signals = self._passes.forward(x, masks)
+        losses, errors, by_sums = self._passes.measure(signals, targets, objective)
+        if gradient is not None:
+            errors = errors * (weights / total_weight)[:, None].astype(self._dtype)
+            found = self._passes.backward(signals, errors, by_sums, masks)
+            for plan, signal, layer_errors in zip(self._model.plans, signals, found, strict=True):
+                plan.weights(gradient).T[...] -= signal.x.T @ layer_errors[0]
+                for block, values in zip(plan.blocks[1:], layer_errors, strict=True):
+                    if block.learns:
+                        block.view(gradient)[...] -= values.sum(axis=0)
+        return float(weights @ losses.sum(axis=1))
+
+    @quiet
+    def gradient(self, samples: Samples, objective: Objective, gradient: Array | None) -> float:
+        try:
+            blocks = self._source.blocks(samples, objective)
+            error = sum(self._add_gradient(rows, objective, gradient) for rows in blocks)
+        except Refused:
+            return math.nan
+        return error if gradient is None or np.isfinite(gradient).all() else math.nan
+
+    def _masks(self, rule: Rule, step: int, first: int, rows: int) -> list[Array]:
+        numbers = np.arange(first, first + rows)
+        return [
+            dropout_mask(rule, step, index, numbers, plan.neurons).astype(self._dtype)
+            for index, plan in enumerate(self._model.plans[:-1] if rule.dropout else ())
+        ]
+
+    def _descend(self, rule: Rule, step: int, gradient: Array, memory: Array, l2: float) -> None:
+        parameters = self._model.parameters
+        arrays = memory.reshape(-1, len(parameters))
+        for block in (block for plan in self._model.plans for block in plan.blocks):
+            if block.learns:
+                span = block.span
+                w, g = parameters[span], gradient[span]
+                penalty, decay = (l2, rule.weight_decay) if block.decays else (0.0, 0.0)
+                rule.move(rule, step, w, g + penalty * w, list(arrays[:, span]), decay)
+
+    @quiet
+    def learn_batches(
+        self, samples: Samples, objective: Objective, rule: Rule, steps: int, memory: Array
+    ) -> tuple[float, int, float, float]:
+        error = losses = penalties = 0.0
+        try:
+            for batch in spans(len(samples.inputs), rule.batch_size, samples.order):
+                gradient, weight = np.zeros_like(self._model.parameters), _weight(samples, batch)
+                loss, done = 0.0, 0
+                for rows in self._source.blocks(samples, objective, batch):
+                    masks = self._masks(rule, steps + 1, done, len(rows[0]))
+                    loss += self._add_gradient(rows, objective, gradient, masks, weight or 1.0)
+                    done += len(rows[0])
+                error += loss
+                if weight == 0:
+                    continue
+                l2 = rule.l2 / weight if rule.l2_over_weight else rule.l2
+                if rule.reports_batches:
+                    squares = sum(float(np.square(each).sum()) for each in self._passes.weights)
+                    losses += done * loss / weight
+                    penalties += done * l2 * squares / 2
+                steps += 1
+                self._descend(rule, steps, gradient, memory, l2)
+        except Refused:
+            error = math.nan
+        return self._unless_diverged(error, memory), steps, losses, penalties
+
+    def _for_each_output(self, signals: list[Signal]) -> Iterator[Errors]:
+        """Yield the derivatives of each output in turn by every layer's sums and vectors."""
+        for output in range(self._model.plans[-1].neurons):
+            unit = np.zeros_like(signals[-1].y)
+            unit[:, output] = 1
+            yield self._passes.backward(signals, unit, by_sums=False)
+
+    @quiet
+    def input_jacobians(self, inputs: Array, results: Array) -> None:
+        for rows in spans(len(inputs), self._source.block_rows):
+            signals = self._passes.forward(self._source.inputs(inputs[rows]))
+            for output, found in enumerate(self._for_each_output(signals)):
+                results[rows, output] = found[0][0] @ self._passes.weights[0]
+
+    @quiet
+    def linearize(
+        self, samples: Samples, objective: Objective, jacobian: Array, residuals: Array
+    ) -> bool:
+        rows = slice(None) if samples.order is None else samples.order
+        try:
+            x, targets, weights = self._source.read(samples, rows, objective)
+        except Refused:
+            return False
+        signals, roots = self._passes.forward(x), np.sqrt(weights)[:, None]
+        residuals[...] = (roots * (targets - signals[-1].y)).ravel()
+        for output, found in enumerate(self._for_each_output(signals)):
+            columns = []
+            for plan, signal, errors in zip(self._model.plans, signals, found, strict=True):
+                columns.append((errors[0][:, :, None] * signal.x[:, None, :]).reshape(len(x), -1))
+                columns += [e * b.learns for b, e in zip(plan.blocks[1:], errors, strict=True)]
+            jacobian[output :: targets.shape[1]] = roots * np.hstack(columns)
+        return bool(np.isfinite(residuals).all())
+
+
+def _weight(samples: Samples, batch: slice | Array) -> float:
+    rows = np.arange(batch.start, batch.stop) if isinstance(batch, slice) else batch
+    if samples.weights is None:
+        return len(rows)
+    return float(samples.weights.take(rows, mode="clip").sum())  # reading refuses a bad row

@@ -1,0 +1,140 @@
+"""What the built-in learners share: checked data, and calls that are all or nothing."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeAlias
+
+from bpnet._basics.errors import diverged
+from bpnet._basics.types import Data
+from bpnet._data.samples import Samples, as_sample, as_samples
+from bpnet._learners.criterion import Criterion
+from bpnet._learners.memory import Memory
+from bpnet._learners.persistent import PersistentLearner
+from bpnet._model.network import ActivationNetwork, state_of
+from bpnet._model.state import ModelState
+from bpnet._parts.losses import Loss, Objective
+
+# Returns the summed loss, or NaN for bad data or a divergence.
+Learn: TypeAlias = Callable[[Samples, Objective], float]
+
+
+class Teacher(PersistentLearner, ABC):
+    """A built-in learner. A subclass gives the rule, in `_learn`, and what the rule remembers."""
+
+    __slots__ = ("_criterion", "_owners")
+    # Whether an epoch is one update, from all its rows.
+    _full_batch: ClassVar[bool] = False
+
+    def __init__(self, network: ActivationNetwork, loss: Loss | None) -> None:
+        self._network, self._state = network, state_of(network)
+        self._criterion = Criterion(self._state, loss, self._check_network)
+        self._memory = self._new_memory()
+        self._owners: tuple[Any, ...] = self._state, *self._memories()
+
+    @property
+    def network(self) -> ActivationNetwork:
+        """The network that is being trained."""
+        return self._network
+
+    def run(self, input: Data, target: Data) -> float:
+        """Update the network from one sample, and return its loss before the update."""
+        return self._run(input, target, self._learn)
+
+    def run_epoch(
+        self, inputs: Data, targets: Data, sample_weight: Data = None, order: Data = None
+    ) -> float:
+        """Learn from each row in turn, and return the summed loss.
+
+        Parameters
+        ----------
+        inputs : matrix, rows × inputs
+        targets : matrix, rows × outputs
+            A vector will do for one output, or as the class labels of a softmax output.
+        sample_weight : vector, optional
+            What each row's loss is multiplied by.
+        order : vector of row numbers, optional
+            The rows to go through, in place of all of them as given.
+
+        Returns
+        -------
+        float
+            The sum of each row's loss before its own update, without any penalty term.
+
+        Raises
+        ------
+        ValueError, DivergenceError
+            The network and the learner are then as they were, as they are after Ctrl-C.
+        """
+        return self._epoch(as_samples(self._state.schema, inputs, targets, sample_weight, order))
+
+    # The rule.
+
+    @abstractmethod
+    def _new_memory(self) -> Memory: ...
+
+    @abstractmethod
+    def _learn(self, samples: Samples, objective: Objective) -> float:
+        """Return the summed loss, or NaN for bad data or a divergence."""
+
+    @classmethod
+    def _check_network(cls, state: ModelState) -> None:
+        """Refuse a network that this rule cannot train."""
+        state.require_gradient()
+
+    def _calls_user_code(self) -> bool:
+        """Whether a user's code runs between the rule's steps, where it may copy the model."""
+        return False
+
+    # The transactions around it.
+
+    def _objective(self) -> Objective:
+        return self._criterion.objective()
+
+    def _epoch(self, samples: Samples, learn: Learn | None = None) -> float:
+        return self._state.guard.transaction(
+            lambda: self._learn_or_raise(samples, learn or self._learn),
+            self._owners,
+            self._calls_user_code(),
+        )
+
+    def _run(self, input: Data, target: Data, learn: Learn) -> float:
+        """Learn from one sample, and leave its output from before the update in the network."""
+        state = self._state
+        sample = as_sample(state.schema, input, target)
+
+        def work() -> float:
+            state.engine.compute_row(sample.inputs[:][0])
+            return self._learn_or_raise(sample, learn)
+
+        owners = *self._owners, state.traces.own()
+        return state.guard.transaction(work, owners, self._calls_user_code())
+
+    def _learn_or_raise(self, samples: Samples, learn: Learn) -> float:
+        state, objective = self._state, self._objective()
+        error = learn(samples, objective)
+        if not math.isfinite(error):
+            samples.check(state.schema, objective)
+            raise diverged()
+        state.note_learning(samples)
+        return error
+
+
+class TeacherWithLoss(Teacher):
+    """A learner that can follow the gradient of any loss."""
+
+    __slots__ = ()
+
+    @property
+    def loss(self) -> Loss | None:
+        """The loss; None means cross-entropy on a softmax output, and else squared error."""
+        return self._criterion.loss
+
+    @loss.setter
+    def loss(self, loss: Loss | None) -> None:
+        self._criterion = Criterion(self._state, loss, self._check_network)
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"loss": self.loss}

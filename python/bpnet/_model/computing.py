@@ -1,0 +1,42 @@
+"""The checked way into `compute`, for networks and for single layers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bpnet._basics.types import Array, Data
+from bpnet._data.arrays import Matrix, Sparse, as_matrix
+from bpnet._data.names import check_names, column_names, row_names
+from bpnet._data.rows import check_rows
+from bpnet._data.samples import Schema, wrong_shape
+from bpnet._kernels.interface import Engine
+
+
+def as_vector_or_rows(schema: Schema, x: Data) -> Matrix:
+    if schema.input_names is not None and type(x) is not np.ndarray:
+        check_names(schema.input_names, column_names(x) or row_names(x))
+    width, inputs = schema.inputs_count, as_matrix("x", x)
+    if inputs.shape == () and width == 1 and not isinstance(inputs, Sparse):
+        return inputs.reshape(1)
+    if inputs.ndim not in (1, 2) or inputs.shape[-1] != width:
+        expected = f"a vector of length {width} or a matrix of shape (rows, {width})"
+        raise wrong_shape("x", inputs.shape, width, expected)
+    return inputs
+
+
+def check_inputs(schema: Schema, rows: Matrix) -> None:
+    check_rows("x", rows, None, schema.input_scaling, schema.dtype)
+
+
+def compute(engine: Engine, schema: Schema, x: Data) -> Array:
+    inputs = as_vector_or_rows(schema, x)
+    if inputs.ndim == 1 and not isinstance(inputs, Sparse):
+        output = engine.compute_row(inputs)
+        if output is not None:
+            return output
+        check_inputs(schema, inputs[None])
+        raise ValueError("x changed while it was being read")
+    outputs = np.empty((len(inputs), schema.outputs_count), schema.dtype)
+    if not engine.compute(inputs, outputs):
+        check_inputs(schema, inputs)
+    return outputs

@@ -1,0 +1,128 @@
+"""A model's state as plain values and arrays, and back. See docs/files.md for the format."""
+
+from __future__ import annotations
+
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from bpnet._basics.settings import count, flag
+from bpnet._basics.types import Array, File
+from bpnet._data.arrays import as_finite
+from bpnet._data.names import Names
+from bpnet._data.rows import Scaling
+from bpnet._data.scaling import as_scaling
+from bpnet._files import registry
+from bpnet._files.migrations import versioned
+from bpnet._kernels.layout import Layout
+from bpnet._model.state import ModelState, Record, new_record
+from bpnet._parts.activations.base import Activation
+from bpnet._parts.activations.custom import as_activation, as_given
+from bpnet._parts.initializers import Initializer, check_initializer
+
+MAX_LAYERS = 10_000
+MAX_PARAMETERS = 1 << 30
+_DTYPES: dict[str, np.dtype[Any]] = {
+    "float64": np.dtype(np.float64),
+    "float32": np.dtype(np.float32),
+}
+_described: WeakValueDictionary[int, Array] = WeakValueDictionary()
+
+
+def _same_bits(first: Array, second: Array) -> bool:
+    return first.dtype == second.dtype and np.array_equal(first.view("u4"), second.view("u4"))
+
+
+def describe_model(state: ModelState) -> dict[str, Any]:
+    """The caller must hold the model's lock."""
+    record, parameters = state.record, state.get_parameters()
+    # A learner and its network each pickle the parameters. One array is written only once.
+    if (earlier := _described.get(id(state))) is not None and _same_bits(earlier, parameters):
+        parameters = earlier
+    _described[id(state)] = parameters
+    layout, schema = record.layout, record.schema
+    return {
+        "sizes": list(layout.sizes),
+        "functions": [registry.describe(as_given(each)) for each in layout.activations],
+        "dtype": layout.dtype.name,
+        "thresholds": layout.thresholds,
+        "initializer": registry.describe(record.initializer),
+        "parameters": as_finite("parameters", parameters, parameters.shape, layout.dtype),
+        "input_names": schema.input_names and list(schema.input_names),
+        "output_names": schema.output_names and list(schema.output_names),
+        "input_scaling": schema.input_scaling and schema.input_scaling._asdict(),
+        "output_scaling": schema.output_scaling and schema.output_scaling._asdict(),
+        "learned": record.learned,
+        "draws": list(record.draws),
+    }
+
+
+def check_limits(layers: int, parameters: int = 0) -> None:
+    if not 1 <= layers <= MAX_LAYERS:
+        raise ValueError(f"a model file has 1 to {MAX_LAYERS:,} layers, and this has {layers:,}")
+    if parameters > MAX_PARAMETERS:
+        raise ValueError(
+            f"the network has {parameters:,} parameters; the limit is {MAX_PARAMETERS:,}"
+        )
+
+
+def write_model(path: File, network: dict[str, Any], **others: Any) -> None:
+    from bpnet._files import archive  # ZIP and JSON would slow the package's import down
+
+    check_limits(len(network["functions"]), len(network["parameters"]))
+    archive.write(versioned(network=network, **others), path)
+
+
+def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
+    """Check a description, which may come from a damaged file, before anything is allocated."""
+    if from_file:
+        check_limits(len(described["functions"]))
+        if not all(isinstance(each, dict) for each in described["functions"]):
+            raise ValueError("an activation has no class")
+    sizes = [count("a layer's size", size) for size in described["sizes"]]
+    functions = [as_activation(registry.build(f, Activation)) for f in described["functions"]]
+    draws = tuple(d if d is None else count("a checksum", d, 0) for d in described["draws"])
+    if not len(sizes) - 1 == len(functions) == len(draws):
+        raise ValueError(f"the sizes or checksums are not those of {len(functions)} layers")
+    thresholds = flag("thresholds", described["thresholds"])
+    layout = Layout(functions, sizes, _DTYPES[described["dtype"]], thresholds)
+    if from_file:
+        check_limits(len(functions), layout.count)
+    if np.shape(described["parameters"]) != (layout.count,):
+        raise ValueError(f"the layers have {layout.count:,} parameters, and those are not stored")
+    initializer = check_initializer(registry.build(described["initializer"], Initializer))
+    schema = new_record(layout).schema._replace(
+        input_names=_names("input", described["input_names"], sizes[0]),
+        output_names=_names("output", described["output_names"], sizes[-1]),
+        input_scaling=_scaling(described["input_scaling"], sizes[0]),
+        output_scaling=_scaling(described["output_scaling"], sizes[-1]),
+    )
+    return Record(layout, schema, initializer, draws, flag("learned", described["learned"]))
+
+
+def build_model(described: dict[str, Any], compiled: bool, from_file: bool = False) -> ModelState:
+    state = ModelState(read_record(described, from_file), compiled)
+    state.set_parameters(described["parameters"])
+    return state
+
+
+def load_model(state: ModelState, described: dict[str, Any]) -> bool:
+    """Make a model match a description of the same shape; False if it already did."""
+    if np.array_equal(state.get_parameters(), described["parameters"]):
+        return False
+    state.record = read_record(described)
+    state.set_parameters(described["parameters"])
+    return True
+
+
+def _names(end: str, names: Any, width: int) -> Names:
+    if names is None:
+        return None
+    if type(names) is not list or [type(name) for name in names] != [str] * width:
+        raise ValueError(f"{end}_names must be one string for each {end}")
+    return tuple(names)
+
+
+def _scaling(described: Any, width: int) -> Scaling | None:
+    return None if described is None else as_scaling((described["mean"], described["scale"]), width)

@@ -1,0 +1,303 @@
+"""The network: what users see of a model's state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from bpnet._basics.errors import DivergenceError
+from bpnet._basics.settings import count, flag
+from bpnet._basics.types import Array, Data, File, Seed
+from bpnet._data.arrays import as_array
+from bpnet._data.names import Names, table_names
+from bpnet._data.rows import Scaling
+from bpnet._data.samples import as_inputs, as_samples, as_targets, target_names
+from bpnet._data.scaling import measure
+from bpnet._files.migrations import upgraded, versioned
+from bpnet._files.pickling import kind_of, restored
+from bpnet._files.registry import register
+from bpnet._kernels.layout import Layout
+from bpnet._model.computing import as_vector_or_rows, check_inputs, compute
+from bpnet._model.description import build_model, describe_model, write_model
+from bpnet._model.layers import ActivationLayer
+from bpnet._model.state import ModelState, new_record
+from bpnet._parts.activations.custom import Function, as_activation, as_given, one_for_each_layer
+from bpnet._parts.initializers import Initializer, check_initializer
+from bpnet._parts.losses import Loss
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+
+@register
+class ActivationNetwork:
+    """A feed-forward network of fully connected layers, each ``y = f(W x + thresholds)``.
+
+    Parameters
+    ----------
+    function : activation, or a list with one for each layer
+        A built-in, or your own object whose ``function`` and ``derivative`` map arrays to
+        arrays. A network with one of your own runs on the NumPy kernels.
+    inputs_count : int
+    *neurons_count : int
+        The size of each layer; the last is the number of outputs.
+    output_function : activation, optional
+        Replaces the last layer's function.
+    initializer : initializer, optional
+        By default `He` for the ReLU family and Maxout, and `Glorot` otherwise.
+    thresholds : bool, default True
+        False holds every threshold at zero.
+    seed : int or numpy.random.Generator, optional
+    dtype : numpy.float64 or numpy.float32
+
+    Examples
+    --------
+    >>> network = ActivationNetwork(bpnet.SigmoidFunction(), 2, 4, 1, seed=0)
+    >>> network
+    ActivationNetwork(SigmoidFunction(alpha=2.0), 2, 4, 1)
+    >>> network.compute([0, 1]).shape, network.compute(np.zeros((5, 2))).shape
+    ((1,), (5, 1))
+    """
+
+    # Users may add attributes. The state has a slot, which keeps it apart from them.
+    __slots__ = ("__dict__", "__weakref__", "_state")
+    _compiled: ClassVar[bool] = True
+
+    def __init__(
+        self,
+        function: Function | Sequence[Function],
+        inputs_count: int,
+        *neurons_count: int,
+        output_function: Function | None = None,
+        initializer: Initializer | None = None,
+        thresholds: bool = True,
+        seed: Seed = None,
+        dtype: DTypeLike = np.float64,
+    ) -> None:
+        if not neurons_count:
+            raise ValueError("a network needs at least one layer: give its size after the inputs'")
+        sizes = [count("inputs_count", inputs_count)]
+        sizes += [count("each of neurons_count", neurons) for neurons in neurons_count]
+        activations = one_for_each_layer(function, len(neurons_count))
+        if output_function is not None:
+            activations[-1] = as_activation(output_function)
+        layout = Layout(activations, sizes, as_dtype(dtype), flag("thresholds", thresholds))
+        record = new_record(layout, check_initializer(initializer))
+        self._state = ModelState(record, self._compiled)
+        self._state.randomize(range(len(activations)), None, np.random.default_rng(seed))
+
+    def __repr__(self) -> str:
+        layout = self._state.layout
+        functions = [as_given(each) for each in layout.activations]
+        shown = functions[0] if all(f == functions[0] for f in functions) else functions
+        arguments = [repr(shown), *map(str, layout.sizes)]
+        if not layout.thresholds:
+            arguments.append("thresholds=False")
+        if self.dtype != np.float64:
+            arguments.append(f"dtype=np.{self.dtype}")
+        return f"{type(self).__name__}({', '.join(arguments)})"
+
+    @property
+    def inputs_count(self) -> int:
+        return self._state.schema.inputs_count
+
+    @property
+    def outputs_count(self) -> int:
+        return self._state.schema.outputs_count
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._state.schema.dtype
+
+    @property
+    def layers(self) -> tuple[ActivationLayer, ...]:
+        state = self._state
+        return tuple(ActivationLayer(self, state, i) for i in range(len(state.layout.plans)))
+
+    @property
+    def input_names(self) -> Names:
+        """The columns of the first DataFrame that the network learned from or was scaled to."""
+        return self._state.schema.input_names
+
+    @property
+    def output_names(self) -> Names:
+        """The same for a DataFrame of several targets."""
+        return self._state.schema.output_names
+
+    @property
+    def input_scaling(self) -> Scaling | None:
+        """The inputs' ``mean`` and ``scale``, once `fit_scaling` has measured them."""
+        return self._state.schema.input_scaling
+
+    @property
+    def output_scaling(self) -> Scaling | None:
+        """The targets' ``mean`` and ``scale``, once `fit_scaling` has measured them."""
+        return self._state.schema.output_scaling
+
+    @property
+    def output(self) -> Array | None:
+        """The result of the last single-vector `compute` or ``run``; None before the first."""
+        output, scaling = self.layers[-1].output, self.output_scaling
+        if output is not None and scaling is not None:
+            output[...] = output * scaling.scale + scaling.mean
+        return output
+
+    def compute(self, x: Data) -> Array:
+        """Return a new vector of outputs for a vector, or a matrix for a matrix of rows.
+
+        Many threads may call this at once.
+        """
+        state = self._state
+        output = state.engine.compute_row(x)
+        return compute(state.engine, state.schema, x) if output is None else output
+
+    def randomize(self, initializer: Initializer | None = None, seed: Seed = None) -> None:
+        """Draw new weights and thresholds, by default the way that the network was built."""
+        state, rng = self._state, np.random.default_rng(seed)
+        layers = range(len(state.layout.plans))
+        state.change(lambda: state.randomize(layers, check_initializer(initializer), rng))
+
+    def set_activation_function(self, function: Function | Sequence[Function]) -> None:
+        """Give every layer this function, or each its own from a list, and keep the weights."""
+        activations = one_for_each_layer(function, len(self._state.layout.plans))
+        self._state.change(lambda: self._state.set_activations(activations))
+
+    def get_parameters(self) -> Array:
+        """Return a flat copy: for each layer its weights by rows, thresholds, then slopes."""
+        return self._state.get_parameters()
+
+    def set_parameters(self, vector: Data) -> None:
+        """Set what `get_parameters` returns. Under ``thresholds=False`` those stay zero."""
+        self._state.change(lambda: self._state.set_parameters(vector))
+
+    def fit_scaling(self, inputs: Data, targets: Data = None) -> None:
+        """From now on standardise inputs like these, and give outputs in these targets' units.
+
+        Errors and gradients are then in scaled units. A constant column is only centred.
+        Scaling targets needs an identity output; with no `targets`, the outputs' scaling
+        stays as it is.
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+        >>> network.fit_scaling([[100], [300]])
+        >>> network.input_scaling
+        Scaling(mean=array([200.]), scale=array([100.]))
+        """
+        state, schema = self._state, self._state.schema
+        names = table_names(schema.input_names, inputs), target_names(schema, targets)
+        matrix, outputs = as_inputs(inputs, self.inputs_count), self.output_scaling
+        if targets is not None:
+            outputs = measure("targets", as_targets(targets, len(matrix), self.outputs_count))
+        scalings = measure("inputs", matrix), outputs
+
+        def apply() -> None:
+            state.set_scaling(*scalings)
+            state.name_columns(*names)
+
+        state.change(apply)
+
+    def gradient(
+        self, inputs: Data, targets: Data, loss: Loss | None = None, *, sample_weight: Data = None
+    ) -> tuple[float, Array]:
+        """Return the summed loss, and its gradient in the order of `get_parameters`.
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+        >>> network.set_parameters([2, 0])
+        >>> network.gradient([[3]], [5])
+        (0.5, array([3., 1.]))
+        """
+        state, layout = self._state, self._state.layout
+        state.require_gradient()
+        samples = as_samples(state.schema, inputs, targets, sample_weight)
+        gradient = layout.zeros(layout.size)
+        error = state.error(samples, state.objective(loss), gradient)
+        if not math.isfinite(error):
+            raise DivergenceError("the loss or its gradient overflows: scale the data or weights")
+        return error, layout.flatten(gradient)
+
+    def jacobian(self, x: Data) -> Array:
+        """Return ∂outputs/∂inputs in your own units: outputs × inputs for each row of `x`.
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.IdentityFunction(), 2, 1)
+        >>> network.set_parameters([2, 3, 0])
+        >>> network.jacobian([1, 1])
+        array([[2., 3.]])
+        """
+        state = self._state
+        state.require_gradient()
+        inputs = as_array("x", as_vector_or_rows(state.schema, x)[:])
+        rows = np.atleast_2d(inputs)
+        check_inputs(state.schema, rows)
+        jacobians = np.empty((len(rows), self.outputs_count, self.inputs_count), self.dtype)
+        state.engine.input_jacobians(rows, jacobians)
+        if self.input_scaling is not None:
+            jacobians /= self.input_scaling.scale
+        if self.output_scaling is not None:
+            jacobians *= self.output_scaling.scale[:, None]
+        return jacobians[0] if inputs.ndim == 1 else jacobians
+
+    def save(self, path: File) -> None:
+        """Write a model file that `bpnet.load` reads, at exactly `path` or to an open file.
+
+        If saving fails, an earlier file at `path` is left as it was.
+        """
+        write_model(path, self._describe(), learners=[])
+
+    def _describe(self) -> dict[str, Any]:
+        return self._state.guard.read(lambda: describe_model(self._state))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        contents = versioned(network=self._describe())
+        return restored, (kind_of(self), contents), versioned(attributes=dict(vars(self)))
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        contents = upgraded(pickled)
+        if "network" in contents:
+            self._state = build_model(contents["network"], self._compiled)
+        vars(self).update(contents.get("attributes", {}))
+
+    @classmethod
+    def _around(cls, state: ModelState) -> Self:
+        network = object.__new__(cls)
+        network._state = state
+        return network
+
+
+def state_of(network: ActivationNetwork) -> ModelState:
+    """The way in for the layers above, which users do not see."""
+    if not isinstance(network, ActivationNetwork):
+        raise TypeError(f"expected an ActivationNetwork, got {network!r}")
+    return network._state
+
+
+def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    if np.dtype(dtype) not in (np.float64, np.float32):
+        raise ValueError(f"dtype must be float64 or float32, got {np.dtype(dtype)}")
+    return np.dtype(dtype)
+
+
+def layer_gradients(
+    network: ActivationNetwork, inputs: Data, targets: Data, loss: Loss | None = None
+) -> Array:
+    """Return the norm of each layer's part of ``network.gradient``, first layer first.
+
+    Norms that shrink towards the first layer show a vanishing gradient.
+
+    Examples
+    --------
+    >>> deep = ActivationNetwork(bpnet.SigmoidFunction(1), 2, *[4] * 7, 1, seed=0)
+    >>> norms = layer_gradients(deep, [[0, 1]], [1])
+    >>> bool(norms[0] < norms[-1] / 1000)
+    True
+    """
+    gradient = network.gradient(inputs, targets, loss)[1].astype(np.float64)
+    sizes = [plan.parameters_count for plan in state_of(network).layout.plans]
+    return np.array([np.linalg.norm(part) for part in np.split(gradient, np.cumsum(sizes)[:-1])])

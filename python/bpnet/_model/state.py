@@ -1,0 +1,213 @@
+"""A model's state: its parameters, functions, scaling and names, and the engine bound to them."""
+
+from __future__ import annotations
+
+import math
+import zlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from bpnet._basics.types import Array, Data
+from bpnet._data.arrays import as_finite
+from bpnet._data.rows import Scaling
+from bpnet._data.samples import Samples, Schema
+from bpnet._kernels.choice import make_engine
+from bpnet._kernels.interface import Engine, Model
+from bpnet._kernels.layout import Block, Layout
+from bpnet._model.traces import Traces
+from bpnet._model.transaction import Guard
+from bpnet._parts.activations.base import Activation
+from bpnet._parts.activations.classic import IdentityFunction
+from bpnet._parts.initializers import Initializer, default_initializer
+from bpnet._parts.losses import Loss, Objective, objective_for
+
+T = TypeVar("T")
+
+
+class Record(NamedTuple):
+    """All of a model but its parameters."""
+
+    layout: Layout
+    schema: Schema
+    initializer: Initializer | None
+    # For each layer, a checksum of what the initializer last drew for it.
+    draws: tuple[int | None, ...]
+    learned: bool = False  # whether the parameters hold anything that scaling must preserve
+    precision: str = "full"
+
+
+def new_record(layout: Layout, initializer: Initializer | None = None) -> Record:
+    sizes, output = layout.sizes, layout.activations[-1]
+    schema = Schema(sizes[0], sizes[-1], layout.dtype, output.is_distribution)
+    return Record(layout, schema, initializer, (None,) * len(layout.plans))
+
+
+class ModelState:
+    """The one buffer of parameters, which never moves, and the record that gives it meaning."""
+
+    __slots__ = (
+        *("_record", "buffers", "compiled", "engine", "guard", "layout"),
+        *("learned", "parameters", "schema", "traces"),
+    )
+    engine: Engine
+    # The record's, for quicker reading.
+    layout: Layout
+    schema: Schema
+    learned: bool
+
+    def __init__(self, record: Record, compiled: bool) -> None:
+        self.compiled = compiled
+        self.parameters = record.layout.zeros(record.layout.size)
+        self.buffers = (self.parameters,)
+        self.traces = Traces(record.layout)
+        self.guard = Guard()
+        self._bind(record)
+
+    @property
+    def record(self) -> Record:
+        return self._record
+
+    @record.setter
+    def record(self, new: Record) -> None:
+        self._bind(new, keep_engine=_engine_key(new) == _engine_key(self._record))
+
+    def _bind(self, record: Record, keep_engine: bool = False) -> None:
+        layout, schema = record.layout, record.schema
+        output = layout.activations[-1]
+        if schema.output_scaling is not None and type(output) is not IdentityFunction:
+            raise ValueError(f"scaled targets need an IdentityFunction() output, got {output!r}")
+        engine = self.engine if keep_engine else self._engine_for(record)
+        # One statement, which Ctrl-C cannot split.
+        self._record, self.engine, self.layout, self.schema = record, engine, layout, schema
+        self.learned = record.learned
+        if not keep_engine:
+            self.traces.clear()
+
+    def _engine_for(self, record: Record, first: int = 0, end: int | None = None) -> Engine:
+        layout, schema, traces = record.layout, record.schema, self.traces
+
+        def trace(thread: int) -> tuple[Array, Array]:
+            values, filled = traces.arrays(thread)
+            return values, filled[first:end]
+
+        scalings = (schema.input_scaling, schema.output_scaling) if end is None else (None, None)
+        plans = layout.plans[first:end]
+        model = Model(plans, self.parameters, layout.trace_size, trace, *scalings, record.precision)
+        return make_engine(model, self.compiled)
+
+    def layer_engine(self, index: int) -> Engine:
+        """Return an engine for one layer alone, with no scaling."""
+        return self._engine_for(self._record, index, index + 1)
+
+    def change(self, work: Callable[[], T]) -> T:
+        """Run `work` as a transaction on this model."""
+        return self.guard.transaction(work, (self,))
+
+    # The record.
+
+    def set_activations(self, activations: Sequence[Activation]) -> None:
+        before = self.layout.activations
+        for old, new in zip(before, activations, strict=True):
+            if old.sums_per_neuron != new.sums_per_neuron:
+                raise ValueError(
+                    f"{new!r} needs another shape of weights than {old!r}: build a new network"
+                )
+        schema = self.schema._replace(takes_labels=activations[-1].is_distribution)
+        layout = self.layout.with_activations(activations)
+        self.record = self._record._replace(layout=layout, schema=schema)
+        for plan, old in zip(layout.plans, before, strict=True):
+            if plan.activation != old:
+                self._reset(plan.blocks[2:])
+
+    def set_scaling(self, inputs: Scaling | None, outputs: Scaling | None) -> None:
+        schema = self.schema._replace(input_scaling=inputs, output_scaling=outputs)
+        self.record = self._record._replace(schema=schema)
+
+    def name_columns(self, inputs: tuple[str, ...] | None, outputs: tuple[str, ...] | None) -> None:
+        """Remember the first names that are seen."""
+        schema = self.schema
+        if (inputs and not schema.input_names) or (outputs and not schema.output_names):
+            inputs, outputs = schema.input_names or inputs, schema.output_names or outputs
+            schema = schema._replace(input_names=inputs, output_names=outputs)
+            self.record = self._record._replace(schema=schema)
+
+    def note_learning(self, samples: Samples) -> None:
+        if samples.input_names or samples.output_names:
+            self.name_columns(samples.input_names, samples.output_names)
+        if not self.learned:
+            self.mark_learned()
+
+    def mark_learned(self) -> None:
+        self.record = self._record._replace(learned=True)
+
+    # The parameters.
+
+    def get_parameters(self) -> Array:
+        return self.layout.flatten(self.parameters)
+
+    def set_parameters(self, vector: Data) -> None:
+        layout = self.layout
+        values = as_finite("parameters", vector, (layout.count,), layout.dtype)
+        layout.unflatten(values, self.parameters)
+        layout.clear_fixed(self.parameters)
+
+    def randomize(
+        self, layers: Sequence[int], initializer: Initializer | None, rng: np.random.Generator
+    ) -> None:
+        record, draws = self._record, list(self._record.draws)
+        for index in layers:
+            plan = self.layout.plans[index]
+            chosen = initializer or record.initializer or default_initializer(plan.activation)
+            drawn = chosen.draw(rng, plan.sums, plan.inputs)
+            self._reset(plan.blocks[1:])
+            for block, values in zip(plan.blocks, drawn, strict=False):
+                if block.learns:
+                    checked = as_finite(block.name, values, block.shape, self.layout.dtype)
+                    block.view(self.parameters)[...] = checked
+            draws[index] = self._checksum(index)
+        learned = record.learned and len(layers) < len(draws)
+        self.record = record._replace(draws=tuple(draws), learned=learned)
+
+    def is_as_drawn(self) -> bool:
+        """Whether the weights and thresholds are still those that the initializer last drew."""
+        draws, plans = self._record.draws, self.layout.plans
+        smallest_first = sorted(range(len(plans)), key=lambda index: plans[index].blocks[0].size)
+        return all(draws[index] == self._checksum(index) for index in smallest_first)
+
+    def _checksum(self, index: int) -> int:
+        """Files hold this, so it goes through the values in an order that no layout changes."""
+        plan, little_endian = self.layout.plans[index], self.layout.dtype.newbyteorder("<")
+        checksum = 0
+        for values in (plan.weights(self.parameters).T, plan.thresholds(self.parameters)):
+            checksum = zlib.crc32(np.ascontiguousarray(values, little_endian).data, checksum)
+        return checksum
+
+    def _reset(self, blocks: Sequence[Block]) -> None:
+        for block in blocks:
+            block.view(self.parameters)[...] = block.first_value
+
+    # The loss.
+
+    def require_gradient(self) -> None:
+        for index, activation in enumerate(self.layout.activations):
+            if fault := activation.gradient_fault:
+                raise ValueError(f"layer {index} has {activation!r}, {fault}")
+
+    def objective(self, loss: Loss | None) -> Objective:
+        """Return a loss, or the default one, on the output layer as it is now."""
+        return objective_for(loss, self.layout.activations[-1], self.schema.outputs_count)
+
+    def error(self, samples: Samples, objective: Objective, gradient: Array | None = None) -> float:
+        """Return the summed loss, which is not finite if the network overflows on good data."""
+        error = self.engine.gradient(samples, objective, gradient)
+        if not math.isfinite(error):
+            samples.check(self.schema, objective)
+        return error
+
+
+def _engine_key(record: Record) -> tuple[object, ...]:
+    """What an engine depends on. Scalings hold arrays, so they are compared by identity."""
+    schema = record.schema
+    return record.layout, id(schema.input_scaling), id(schema.output_scaling), record.precision

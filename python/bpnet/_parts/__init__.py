@@ -1,0 +1,1 @@
+"""Activations, losses and initializers. Each is one class, with all of its formulas."""

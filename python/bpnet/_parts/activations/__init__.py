@@ -1,0 +1,1 @@
+"""The activations. See "Adding a part" in docs/architecture.md."""

@@ -1,0 +1,154 @@
+"""What the rest of the library asks of an activation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple, Protocol, TypeAlias
+
+import numpy as np
+
+from bpnet._basics.types import Array, Data
+from bpnet._parts.part import Part
+
+# An activation's own parameters, such as PReLU's slopes, by name. Each has a value per neuron.
+Vectors: TypeAlias = Mapping[str, Array]
+
+
+class Formula(NamedTuple):
+    """An activation's entry in the core."""
+
+    name: str
+    parameter: float
+    inner: Formula | None = None  # of an activation that wraps another
+
+
+class CLayer(Protocol):
+    """A layer in exported C. Its sums are in the array ``z``, and its outputs replace them."""
+
+    real: str  # "float" or "double"
+    suffix: str  # of that type's functions in <math.h>
+    neurons: int
+    vectors: Mapping[str, str]  # the name of each vector's array
+
+    def number(self, value: float) -> str: ...
+
+
+class OnnxLayer(Protocol):
+    """A layer in an exported ONNX graph, where every value is known by its name."""
+
+    dtype: np.dtype[Any]
+    neurons: int
+    vectors: Mapping[str, str]
+
+    def constant(self, value: Any, dtype: type | None = None) -> str: ...
+
+    def apply(self, operator: str, *inputs: str, **attributes: Any) -> str: ...
+
+
+class Activation(Part):
+    """Turns a layer's weighted sums z into its outputs y."""
+
+    core_name: ClassVar[str]
+    # Targets outside this range can never be reached.
+    output_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
+    # Whether it drops about half of its signal, which He's initializer makes up for.
+    rectifies: ClassVar[bool] = False
+    # Whether its outputs are the probabilities of exclusive classes.
+    is_distribution: ClassVar[bool] = False
+
+    @property
+    def parameter(self) -> float:
+        """The one number that its entry in the core takes."""
+        return 0.0
+
+    @property
+    def formula(self) -> Formula | None:
+        """Its entry in the core, or None if only NumPy can run it."""
+        return Formula(self.core_name, self.parameter)
+
+    @property
+    def sums_per_neuron(self) -> int:
+        return 1
+
+    @property
+    def first_values(self) -> dict[str, float]:
+        """The vectors that it learns, in their public order, and what each starts from."""
+        return {}
+
+    @property
+    def gradient_fault(self) -> str | None:
+        """Why no gradient can pass through it, and what to do instead; usually None."""
+        return None
+
+    def forward(self, z: Array, vectors: Vectors) -> Array:
+        """Return the outputs for a vector of sums, or for a matrix of rows."""
+        raise NotImplementedError
+
+    def backward(
+        self, z: Array, y: Array, errors: Array, vectors: Vectors
+    ) -> tuple[Array, Vectors]:
+        """Turn the outputs' errors into those of the sums, and of each vector for each row."""
+        raise NotImplementedError
+
+    def to_c(self, layer: CLayer) -> str:
+        """Return statements that replace the sums with the outputs."""
+        raise NotImplementedError
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        """Add nodes that compute the outputs, and return their name."""
+        raise NotImplementedError
+
+
+def as_real(x: Data) -> Array:
+    values = np.asarray(x)
+    return values if values.dtype.kind == "f" else values.astype(np.float64)
+
+
+class Elementwise(Activation):
+    """An activation that treats each sum on its own."""
+
+    # The output for a sum x. {p} is the parameter, and {f} the suffix of <math.h>'s functions.
+    c_expression: ClassVar[str]
+
+    def function(self, x: Data) -> Array:
+        """Return f(x)."""
+        raise NotImplementedError
+
+    def derivative(self, x: Data) -> Array:
+        """Return f'(x)."""
+        raise NotImplementedError
+
+    def forward(self, z: Array, vectors: Vectors) -> Array:
+        return self.function(z)
+
+    def backward(
+        self, z: Array, y: Array, errors: Array, vectors: Vectors
+    ) -> tuple[Array, Vectors]:
+        return errors * self.derivative(z), {}
+
+    def to_c(self, layer: CLayer) -> str:
+        output = self.c_expression.format(
+            p=layer.number(self.parameter), f=layer.suffix, **layer.vectors
+        )
+        return f"""\
+for (long j = 0; j < {layer.neurons}; j++) {{
+    const {layer.real} x = z[j];
+    z[j] = {output};
+}}"""
+
+
+class DerivativeFromOutput(Elementwise):
+    """One whose derivative follows from its output, so that the sums need not be kept."""
+
+    def derivative2(self, y: Data) -> Array:
+        """Return f'(x), given y = f(x)."""
+        raise NotImplementedError
+
+    def derivative(self, x: Data) -> Array:
+        return self.derivative2(self.function(x))
+
+    def backward(
+        self, z: Array, y: Array, errors: Array, vectors: Vectors
+    ) -> tuple[Array, Vectors]:
+        return errors * self.derivative2(y), {}

@@ -1,0 +1,226 @@
+"""The classic activations: sigmoids and steps, and the plain outputs for regression."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bpnet._basics.settings import number
+from bpnet._basics.types import Array, Data
+from bpnet._files.registry import register
+from bpnet._parts.activations.base import (
+    DerivativeFromOutput,
+    OnnxLayer,
+    as_real,
+)
+
+
+def _times(layer: OnnxLayer, z: str, factor: float) -> str:
+    return z if factor == 1 else layer.apply("Mul", z, layer.constant(factor))
+
+
+@dataclass(frozen=True)
+class _Steep(DerivativeFromOutput):
+    alpha: float = 2.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "alpha", number("alpha", self.alpha, 0, math.inf, "()"))
+
+
+@register
+class SigmoidFunction(_Steep):
+    """The logistic function ``1 / (1 + exp(-alpha x))``, from 0 to 1.
+
+    Parameters
+    ----------
+    alpha : float, default 2
+        The steepness. AForge.NET's default is 2; the textbook's function has 1.
+
+    Examples
+    --------
+    >>> float(SigmoidFunction().function(0))
+    0.5
+    """
+
+    core_name = "sigmoid"
+    c_expression = "1 / (1 + exp{f}(-{p} * x))"
+    output_range = (0.0, 1.0)
+
+    @property
+    def parameter(self) -> float:
+        return self.alpha
+
+    def function(self, x: Data) -> Array:
+        with np.errstate(over="ignore"):  # 1 / inf is the right answer
+            return 1 / (1 + np.exp(-self.alpha * as_real(x)))
+
+    def derivative2(self, y: Data) -> Array:
+        output = as_real(y)
+        return self.alpha * output * (1 - output)
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        return layer.apply("Sigmoid", _times(layer, z, self.parameter))
+
+
+@register
+class BipolarSigmoidFunction(_Steep):
+    """``2 / (1 + exp(-alpha x)) - 1``, from -1 to 1, which is ``tanh(alpha x / 2)``.
+
+    Parameters
+    ----------
+    alpha : float, default 2
+        The steepness.
+
+    Examples
+    --------
+    >>> float(BipolarSigmoidFunction(alpha=3).derivative(0))
+    1.5
+    """
+
+    core_name = "tanh"
+    c_expression = "tanh{f}({p} * x)"
+    output_range = (-1.0, 1.0)
+
+    @property
+    def parameter(self) -> float:
+        return self.alpha / 2
+
+    def function(self, x: Data) -> Array:
+        return np.tanh(self.alpha / 2 * as_real(x))
+
+    def derivative2(self, y: Data) -> Array:
+        return self.alpha / 2 * (1 - as_real(y) ** 2)
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        return layer.apply("Tanh", _times(layer, z, self.parameter))
+
+
+@register
+class TanhFunction(DerivativeFromOutput):
+    """The hyperbolic tangent, from -1 to 1.
+
+    Examples
+    --------
+    >>> float(TanhFunction().derivative(0))
+    1.0
+    """
+
+    core_name = "tanh"
+    c_expression = "tanh{f}(x)"
+    output_range = (-1.0, 1.0)
+
+    @property
+    def parameter(self) -> float:
+        return 1.0
+
+    def function(self, x: Data) -> Array:
+        return np.tanh(as_real(x))
+
+    def derivative2(self, y: Data) -> Array:
+        return 1 - as_real(y) ** 2
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        return layer.apply("Tanh", z)
+
+
+@register
+class IdentityFunction(DerivativeFromOutput):
+    """``f(x) = x``: the output layer for regression.
+
+    Examples
+    --------
+    >>> IdentityFunction().function([-3, 2])
+    array([-3.,  2.])
+    """
+
+    core_name = "identity"
+    c_expression = "x"
+
+    def function(self, x: Data) -> Array:
+        return +as_real(x)
+
+    def derivative2(self, y: Data) -> Array:
+        return np.ones_like(as_real(y))[()]
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        return layer.apply("Identity", z)
+
+
+@register
+class ExponentialFunction(DerivativeFromOutput):
+    """``exp(x)``: a positive output, for counts and rates under `PoissonLoss`.
+
+    Examples
+    --------
+    >>> float(ExponentialFunction().function(0))
+    1.0
+    """
+
+    core_name = "exponential"
+    c_expression = "exp{f}(x)"
+
+    def function(self, x: Data) -> Array:
+        return np.exp(as_real(x))
+
+    def derivative2(self, y: Data) -> Array:
+        return +as_real(y)
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        return layer.apply("Exp", z)
+
+
+class _Step(DerivativeFromOutput):
+    """A jump at zero. It is flat elsewhere, so only `PerceptronLearning` can train it."""
+
+    core_name = "step"
+    c_expression = "x < 0 ? {p} : 1"
+
+    @property
+    def parameter(self) -> float:
+        return self.output_range[0]
+
+    def function(self, x: Data) -> Array:
+        sums = as_real(x)
+        return np.where(sums >= 0, np.ones_like(sums), self.output_range[0])[()]
+
+    def derivative2(self, y: Data) -> Array:
+        return np.zeros_like(as_real(y))[()]
+
+    @property
+    def gradient_fault(self) -> str | None:
+        return (
+            "whose gradient is zero: train a single such layer with PerceptronLearning, "
+            "or use a smooth function like SigmoidFunction()"
+        )
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        negative = layer.apply("Less", z, layer.constant(0))
+        return layer.apply("Where", negative, layer.constant(self.parameter), layer.constant(1))
+
+
+@register
+class ThresholdFunction(_Step):
+    """1 where ``x >= 0``, else 0.
+
+    Examples
+    --------
+    >>> ThresholdFunction().function([-1, 0, 1])
+    array([0., 1., 1.])
+    """
+
+    output_range = (0.0, 1.0)
+
+
+@register
+class SignFunction(_Step):
+    """+1 where ``x >= 0``, else -1.
+
+    Examples
+    --------
+    >>> SignFunction().function([-1, 0, 1])
+    array([-1.,  1.,  1.])
+    """
+
+    output_range = (-1.0, 1.0)

@@ -1,0 +1,239 @@
+"""Losses: their formulas, and which output layers each one makes sense on."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from bpnet._basics.settings import number
+from bpnet._basics.types import Array
+from bpnet._files.registry import register
+from bpnet._parts.activations.base import Activation
+from bpnet._parts.activations.classic import ExponentialFunction, SigmoidFunction
+from bpnet._parts.activations.custom import Custom
+from bpnet._parts.part import Part, overrides
+
+# Targets that were scaled into a range in float32 can miss it by about this much.
+_ROUNDING = 1e-6
+
+
+class Objective(NamedTuple):
+    """A loss together with an output layer, as the engines take it."""
+
+    loss: Loss
+    kind: str  # its entry in the core
+    parameter: float
+    # What targets must be. The range allows for rounding.
+    low: float
+    high: float
+    sums_to_one: bool = False
+
+
+class Measured(NamedTuple):
+    """Each output's loss, and its error: minus the loss's derivative."""
+
+    losses: Array
+    errors: Array
+    by_sums: bool = False  # whether that derivative is by the sums, and so is already δ
+
+
+class Loss(Part):
+    """A measure of error, summed over outputs and samples. Below, ``e = target - y``."""
+
+    core_name: ClassVar[str]
+
+    @property
+    def parameter(self) -> float:
+        """The one number that its entry in the core takes."""
+        return 0.0
+
+    def on(self, output: Activation) -> Objective:
+        """Return this loss on an output layer, or refuse a layer that makes no sense."""
+        low, high = output.output_range
+        return Objective(self, self.core_name, self.parameter, low - _ROUNDING, high + _ROUNDING)
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        raise NotImplementedError
+
+
+@register
+class SquaredLoss(Loss):
+    """``e ** 2 / 2``: the default, except on a softmax output.
+
+    Examples
+    --------
+    >>> zero = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+    >>> zero.gradient([[0]], [3], SquaredLoss())[0]
+    4.5
+    """
+
+    core_name = "squared"
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        e = targets - y
+        return Measured(e * e / 2, e)
+
+
+@register
+class CrossEntropyLoss(Loss):
+    """``-target log(y)`` on a softmax output, where it is the default.
+
+    On a sigmoid output it is binary: ``-target log(y) - (1 - target) log(1 - y)``. Both are
+    computed from the weighted sums, so they stay finite when the output saturates.
+
+    Examples
+    --------
+    >>> undecided = bpnet.ActivationNetwork(bpnet.SigmoidFunction(), 1, 1)
+    >>> round(undecided.gradient([[0]], [1], CrossEntropyLoss())[0], 4)
+    0.6931
+    """
+
+    core_name = "cross_entropy"
+
+    @property
+    def parameter(self) -> float:
+        """The most that ``-log(y)`` counts for in the reported loss."""
+        return math.inf
+
+    def on(self, output: Activation) -> Objective:
+        if output.is_distribution:
+            return super().on(output)._replace(kind="softmax_entropy", sums_to_one=True)
+        if isinstance(output, SigmoidFunction):
+            return super().on(output)._replace(kind="sigmoid_entropy")
+        raise ValueError(f"{self!r} needs a softmax or sigmoid output, got {output!r}")
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        ceiling = self.parameter
+        if output.is_distribution:
+            # This is -log(y), even where y has underflowed.
+            surprise = z.max(axis=-1, keepdims=True) - z - np.log(y.max(axis=-1, keepdims=True))
+            total = targets.sum(axis=-1, keepdims=True)
+            return Measured(targets * np.minimum(surprise, ceiling), targets - total * y, True)
+        alpha = output.parameter
+        if_one = np.minimum(np.logaddexp(0, -alpha * z), ceiling)
+        if_zero = np.minimum(np.logaddexp(0, alpha * z), ceiling)
+        return Measured(targets * if_one + (1 - targets) * if_zero, alpha * (targets - y), True)
+
+
+@register
+class AbsoluteLoss(Loss):
+    """``abs(e)``: fits the median, so outliers pull little.
+
+    Examples
+    --------
+    >>> zero = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+    >>> zero.gradient([[0]], [3], AbsoluteLoss())[0]
+    3.0
+    """
+
+    core_name = "absolute"
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        return Measured(abs(targets - y), np.sign(targets - y))
+
+
+@register
+@dataclass(frozen=True)
+class HuberLoss(Loss):
+    """``e ** 2 / 2`` up to ``abs(e) = delta``, and ``delta (abs(e) - delta / 2)`` beyond.
+
+    Examples
+    --------
+    >>> zero = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+    >>> zero.gradient([[0]], [3], HuberLoss(delta=1))[0]
+    2.5
+    """
+
+    delta: float = 1.0
+    core_name = "huber"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "delta", number("delta", self.delta, 0, math.inf, "()"))
+
+    @property
+    def parameter(self) -> float:
+        return self.delta
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        clipped = np.clip(targets - y, -self.delta, self.delta)
+        return Measured(clipped * (targets - y - clipped / 2), clipped)
+
+
+@register
+@dataclass(frozen=True)
+class QuantileLoss(Loss):
+    """``max(quantile e, (quantile - 1) e)``: fits that quantile of the targets.
+
+    Examples
+    --------
+    >>> zero = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+    >>> zero.gradient([[0]], [4], QuantileLoss(0.75))[0]
+    3.0
+    """
+
+    quantile: float
+    core_name = "quantile"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "quantile", number("quantile", self.quantile, 0, 1, "()"))
+
+    @property
+    def parameter(self) -> float:
+        return self.quantile
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        e = targets - y
+        slope = (self.quantile * (e > 0) + (self.quantile - 1) * (e < 0)).astype(e.dtype)
+        return Measured(slope * e, slope)
+
+
+@register
+class PoissonLoss(Loss):
+    """``y - target log(y)``: for counts, on an `ExponentialFunction` output.
+
+    Examples
+    --------
+    >>> one = bpnet.ActivationNetwork(bpnet.ExponentialFunction(), 1, 1)
+    >>> one.gradient([[0]], [3], PoissonLoss())[0]
+    1.0
+    """
+
+    core_name = "poisson"
+
+    def on(self, output: Activation) -> Objective:
+        if not isinstance(output, ExponentialFunction | Custom):
+            raise ValueError(f"{self!r} needs an ExponentialFunction() output, got {output!r}")
+        return super().on(output)._replace(low=-_ROUNDING)
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        if isinstance(output, ExponentialFunction):
+            return Measured(y - targets * z, targets - y, True)
+        return Measured(y - targets * np.log(y), (targets - y) / y)
+
+
+class PerceptronLoss(Loss):
+    """The perceptron's rule as a loss: it reports ``abs(e)``, and δ is ``e`` itself."""
+
+    core_name = "perceptron"
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        return Measured(abs(targets - y), targets - y, True)
+
+
+def objective_for(loss: Loss | None, output: Activation, outputs_count: int) -> Objective:
+    """Put a loss, or the default one, on an output layer."""
+    if loss is None:
+        loss = CrossEntropyLoss() if output.is_distribution else SquaredLoss()
+    if not isinstance(loss, Loss):
+        raise TypeError(f"loss must be a loss such as SquaredLoss(), got {loss!r}")
+    if overrides(loss, "function", "derivative"):
+        raise TypeError(f"{loss!r} overrides a built-in loss's formula, which cannot be changed")
+    if output.is_distribution and outputs_count == 1:
+        raise ValueError(
+            "a softmax over one neuron is always 1: give each class a neuron, "
+            "or use SigmoidFunction() with CrossEntropyLoss()"
+        )
+    return loss.on(output)

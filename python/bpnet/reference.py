@@ -1,0 +1,25 @@
+"""bpnet in plain NumPy: the same names, the same results to rounding, and no compiled code.
+
+Kernels belong to a network, so only the names that make a network differ from `bpnet`'s.
+"""
+
+from typing import Any as _Any
+
+import bpnet
+from bpnet import *  # noqa: F403
+from bpnet._basics.types import File as _File
+from bpnet._exchange.loading import read_model as _read_model
+from bpnet._kernels.choice import print_config as _print_config
+from bpnet._model.versions import ActivationNetwork  # noqa: F401
+
+__all__ = bpnet.__all__
+
+
+def load(path: _File) -> _Any:  # type: ignore[no-redef]
+    """Like `bpnet.load`, with the network on the NumPy kernels."""
+    return _read_model(path, compiled=False)
+
+
+def show_config() -> None:  # type: ignore[no-redef]
+    """Print the version, the kernel in use and the number of threads."""
+    _print_config("numpy")

@@ -1,0 +1,74 @@
+"""Which rows early stopping holds out, and how it judges an epoch on them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+from sklearn.model_selection import train_test_split
+
+from bpnet._basics.types import Array
+from bpnet._data.arrays import Sparse
+from bpnet._data.samples import Samples
+from bpnet._learners.handle import Handle
+from bpnet._training.validation import Validation
+from bpnet.sklearn._losses import Reporter
+from bpnet.sklearn._solvers import Solver
+
+# Takes outputs, targets and weights. Higher is better.
+Score: TypeAlias = "Callable[[Array, Array, Array | None], float]"
+
+
+def split(
+    samples: Samples, fraction: float, stratify: bool, random: np.random.RandomState
+) -> tuple[Samples, Samples]:
+    """Hold out the very rows that scikit-learn would."""
+    kept, held = train_test_split(
+        np.arange(samples.rows),
+        test_size=fraction,
+        stratify=samples.targets if stratify else None,
+        random_state=random,
+    )
+    if len(held) < 2:
+        raise ValueError(
+            "The validation set is too small. Increase 'validation_fraction' "
+            "or the size of your dataset."
+        )
+    return samples.only(kept), samples.only(held)
+
+
+class EarlyStopping:
+    def __init__(
+        self, learner: Solver, samples: Samples, loss: str, score: Score, by_loss: bool, warm: bool
+    ) -> None:
+        self._network, self._score, self._by_loss = learner.network, score, by_loss
+        self._validation = Validation(Handle(learner), samples)
+        self._report = Reporter(loss, self._network.outputs_count, samples)
+        rows, inputs = samples.row_numbers(), samples.inputs
+        self._inputs = (inputs.compressed if isinstance(inputs, Sparse) else inputs)[rows]
+        self._targets = samples.answers[rows]
+        self._weights = None if samples.weights is None else samples.weights[rows]
+        self._scores: dict[int | None, float] = {}
+        if warm:
+            self.judge(None)
+        else:  # scikit-learn never keeps the first draw, unless the first epoch diverges
+            self._validation.offer(math.inf, None)
+
+    def judge(self, epoch: int | None) -> tuple[float, float, float]:
+        """Return the merit to stop on, which is higher when better, the score and the loss."""
+        loss, score = self._report(self._validation.error()), math.nan
+        if math.isfinite(loss):
+            score = self._score(self._network.compute(self._inputs), self._targets, self._weights)
+        merit = -loss if self._by_loss else score
+        self._scores[epoch] = score
+        self._validation.offer(-merit, epoch)
+        return merit, score, loss
+
+    @property
+    def best_score(self) -> float:
+        return self._scores.get(self._validation.best.epoch, -math.inf)
+
+    def restore_best(self) -> None:
+        self._validation.restore_best()
