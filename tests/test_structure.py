@@ -1,0 +1,70 @@
+"""The shape of the package, and that every public part goes through every path."""
+
+import ast
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import ALL_FUNCTIONS, LEARNERS, LOSSES, assert_close, data_for, name_of, small_network
+
+import bpnet
+import bpnet.reference
+from bpnet._learners.teacher import Teacher
+from bpnet._parts.activations.base import Activation
+from bpnet._parts.losses import Loss
+
+PACKAGE = Path(bpnet.__file__).parent
+FIRST_ORDER = [
+    bpnet.BackPropagationLearning,
+    bpnet.GradientDescentLearning,
+    lambda network, loss: bpnet.GradientDescentLearning(network, momentum=0, loss=loss),
+    lambda network, loss: bpnet.GradientDescentLearning(network, nesterov=True, loss=loss),
+    bpnet.AdamLearning,
+    bpnet.ResilientBackpropagationLearning,
+]
+
+
+def public(base):
+    values = (getattr(bpnet, name) for name in bpnet.__all__)
+    return {value for value in values if isinstance(value, type) and issubclass(value, base)}
+
+
+def test_the_lists_that_the_tests_loop_over_have_every_public_part():
+    assert public(Activation) == set(map(type, ALL_FUNCTIONS))
+    assert public(Loss) == {type(loss) for _, loss in LOSSES}
+    single_layer = {bpnet.DeltaRuleLearning, bpnet.PerceptronLearning}
+    assert public(Teacher) - single_layer == {type(m(small_network())) for m in LEARNERS.values()}
+
+
+@pytest.mark.parametrize("make", FIRST_ORDER)
+@pytest.mark.parametrize(("output", "loss"), LOSSES, ids=name_of)
+def test_each_loss_under_each_rule_in_both_versions_and_through_a_file(kernel, output, loss, make):
+    results = []
+    for library in (bpnet, bpnet.reference):
+        teacher = make(small_network(library, output_function=output), loss=loss)
+        x, t = data_for(teacher.network, 40)
+        errors = [teacher.run_epoch(x, t)]
+        teacher.save(file := io.BytesIO())
+        teacher = library.load(file)
+        errors += [teacher.run(x[0], t[0]), teacher.run_epoch(x, t)]
+        results.append(np.concatenate([errors, teacher.network.get_parameters()]))
+    assert_close(*results, 1e-10)
+
+
+def test_modules_use_each_others_methods_and_not_their_private_names():
+    uses = [
+        f"{path.name}:{node.lineno} {ast.unparse(node)}"
+        for path in PACKAGE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+        if isinstance(node, ast.Attribute)
+        and node.attr.startswith("_")
+        and not node.attr.startswith("__")
+        and node.attr not in ("_replace", "_asdict", "_fields")  # a named tuple's are public
+        and ast.unparse(node.value) not in ("self", "cls", "super()")
+    ]
+    assert len(uses) < 40, uses
+
+
+def test_few_files_lie_loose():
+    assert len([path for path in PACKAGE.iterdir() if path.is_file()]) <= 8
