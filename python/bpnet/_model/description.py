@@ -16,7 +16,7 @@ from bpnet._data.scaling import as_scaling
 from bpnet._files import registry
 from bpnet._files.migrations import versioned
 from bpnet._kernels.layout import Layout
-from bpnet._model.state import ModelState, Record, new_record
+from bpnet._model.state import ModelState, Record, check_precision, new_record
 from bpnet._parts.activations.base import Activation
 from bpnet._parts.activations.custom import as_activation, as_given
 from bpnet._parts.initializers import Initializer, check_initializer
@@ -54,6 +54,7 @@ def describe_model(state: ModelState) -> dict[str, Any]:
         "input_scaling": schema.input_scaling and schema.input_scaling._asdict(),
         "output_scaling": schema.output_scaling and schema.output_scaling._asdict(),
         "learned": record.learned,
+        "precision": record.precision,
         "draws": list(record.draws),
     }
 
@@ -98,7 +99,14 @@ def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
         input_scaling=_scaling(described["input_scaling"], sizes[0]),
         output_scaling=_scaling(described["output_scaling"], sizes[-1]),
     )
-    return Record(layout, schema, initializer, draws, flag("learned", described["learned"]))
+    return Record(
+        layout,
+        schema,
+        initializer,
+        draws,
+        learned=flag("learned", described["learned"]),
+        precision=check_precision(described["precision"], layout.dtype),
+    )
 
 
 def build_model(described: dict[str, Any], compiled: bool, from_file: bool = False) -> ModelState:

@@ -23,7 +23,7 @@ from bpnet._kernels.layout import Layout
 from bpnet._model.computing import as_vector_or_rows, check_inputs, compute
 from bpnet._model.description import build_model, describe_model, write_model
 from bpnet._model.layers import ActivationLayer
-from bpnet._model.state import ModelState, new_record
+from bpnet._model.state import ModelState, check_precision, new_record
 from bpnet._parts.activations.custom import Function, as_activation, as_given, one_for_each_layer
 from bpnet._parts.initializers import Initializer, check_initializer
 from bpnet._parts.losses import Loss
@@ -52,6 +52,8 @@ class ActivationNetwork:
         False holds every threshold at zero.
     seed : int or numpy.random.Generator, optional
     dtype : numpy.float64 or numpy.float32
+    precision : {"full", "bfloat16"}, default "full"
+        See `precision`.
 
     Examples
     --------
@@ -76,6 +78,7 @@ class ActivationNetwork:
         thresholds: bool = True,
         seed: Seed = None,
         dtype: DTypeLike = np.float64,
+        precision: str = "full",
     ) -> None:
         if not neurons_count:
             raise ValueError("a network needs at least one layer: give its size after the inputs'")
@@ -86,6 +89,7 @@ class ActivationNetwork:
             activations[-1] = as_activation(output_function)
         layout = Layout(activations, sizes, as_dtype(dtype), flag("thresholds", thresholds))
         record = new_record(layout, check_initializer(initializer))
+        record = record._replace(precision=check_precision(precision, layout.dtype))
         self._state = ModelState(record, self._compiled)
         self._state.randomize(range(len(activations)), None, np.random.default_rng(seed))
 
@@ -98,6 +102,8 @@ class ActivationNetwork:
             arguments.append("thresholds=False")
         if self.dtype != np.float64:
             arguments.append(f"dtype=np.{self.dtype}")
+        if self.precision != "full":
+            arguments.append(f"precision={self.precision!r}")
         return f"{type(self).__name__}({', '.join(arguments)})"
 
     @property
@@ -111,6 +117,19 @@ class ActivationNetwork:
     @property
     def dtype(self) -> np.dtype[Any]:
         return self._state.schema.dtype
+
+    @property
+    def precision(self) -> str:
+        """Either "full", or "bfloat16" for a float32 network.
+
+        "bfloat16" lets matrix products round their operands to 8 significant bits, where the CPU
+        has the instructions and it is faster. Sums, weights and learners' state stay float32.
+        """
+        return self._state.record.precision
+
+    @precision.setter
+    def precision(self, precision: str) -> None:
+        self._state.amend(precision=check_precision(precision, self.dtype))
 
     @property
     def layers(self) -> tuple[ActivationLayer, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -42,6 +42,14 @@ def new_record(layout: Layout, initializer: Initializer | None = None) -> Record
     sizes, output = layout.sizes, layout.activations[-1]
     schema = Schema(sizes[0], sizes[-1], layout.dtype, output.is_distribution)
     return Record(layout, schema, initializer, (None,) * len(layout.plans))
+
+
+def check_precision(precision: object, dtype: np.dtype[Any]) -> str:
+    if not isinstance(precision, str) or precision not in ("full", "bfloat16"):
+        raise ValueError(f"precision must be 'full' or 'bfloat16', got {precision!r}")
+    if precision == "bfloat16" and dtype != np.float32:
+        raise ValueError("precision='bfloat16' is for float32 networks: pass dtype=np.float32")
+    return precision
 
 
 class ModelState:
@@ -106,6 +114,11 @@ class ModelState:
         return self.guard.transaction(work, (self,))
 
     # The record.
+
+    def amend(self, **changes: Any) -> None:
+        """Replace fields of the record, between any other thread's changes."""
+        with self.guard.lock:
+            self.record = self._record._replace(**changes)
 
     def set_activations(self, activations: Sequence[Activation]) -> None:
         before = self.layout.activations
