@@ -93,6 +93,24 @@ class ActivationLayer:
         _assign("thresholds", self.thresholds, values)
 
     @property
+    def gains(self) -> Array:
+        """What multiplies each normalised sum under LayerNorm; empty under any other function."""
+        return self._view("gains")
+
+    @gains.setter
+    def gains(self, values: Data) -> None:
+        _assign("gains", self.gains, values)
+
+    @property
+    def shifts(self) -> Array:
+        """What is added to each normalised sum under LayerNorm; empty under any other function."""
+        return self._view("shifts")
+
+    @shifts.setter
+    def shifts(self, values: Data) -> None:
+        _assign("shifts", self.shifts, values)
+
+    @property
     def slopes(self) -> Array:
         """Each neuron's learned slope under PReLU; empty under any other function."""
         return self._view("slopes")
