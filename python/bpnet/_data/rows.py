@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpnet._basics.types import Array
-from bpnet._data.arrays import Matrix, describe, position
+from bpnet._data.arrays import Matrix, Sparse, describe, position
 
 # Half a megabyte of float64, which stays in cache.
 _BLOCK_VALUES = 1 << 16
@@ -45,21 +45,40 @@ def prepare(rows: Array, scaling: Scaling | None, dtype: np.dtype[Any]) -> Array
     return rows.astype(dtype, copy=False)
 
 
+def _surely_good(
+    matrix: Sparse, scaling: Scaling | None, dtype: np.dtype[Any], low: float, high: float
+) -> bool:
+    """Look only at the stored values, and at what scaling makes of a zero."""
+    at_columns = scaling and Scaling(scaling.mean[matrix.columns], scaling.scale[matrix.columns])
+    with np.errstate(all="ignore"):
+        stored = prepare(matrix.values, at_columns, dtype)
+        zeros = prepare(np.zeros(1), scaling, dtype)
+    return all((np.isfinite(v) & (v >= low) & (v <= high)).all() for v in (stored, zeros))
+
+
 def check_rows(
     name: str,
     matrix: Matrix,
     order: Array | None,
     scaling: Scaling | None,
     dtype: np.dtype[Any],
+    present: Array | None = None,
     low: float = -math.inf,
     high: float = math.inf,
 ) -> None:
-    """Raise a ValueError for the first value that is not finite, or not from `low` to `high`."""
+    """Raise a ValueError for the first value that is not finite, or not from `low` to `high`.
+
+    `present` is a matrix that is zero for the values to pass over.
+    """
+    if isinstance(matrix, Sparse) and _surely_good(matrix, scaling, dtype, low, high):
+        return
     for block in blocks(matrix, order):
         given = matrix[block]
         with np.errstate(over="ignore"):
             values = prepare(given, scaling, dtype)
         good = np.isfinite(values) & (values >= low) & (values <= high)
+        if present is not None:
+            good |= present[block] == 0
         if good.all():
             continue
         row, column = np.argwhere(~good)[0]

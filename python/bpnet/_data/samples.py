@@ -82,7 +82,7 @@ class Samples(NamedTuple):
         check_rows("inputs", self.inputs, order, schema.input_scaling, dtype)
         if self.targets is not None:
             scaling = schema.output_scaling
-            check_rows("targets", self.targets, order, scaling, dtype, valid.low, valid.high)
+            check_rows("targets", self.targets, order, scaling, dtype, None, valid.low, valid.high)
             if valid.sums_to_one:
                 _check_sums(self.targets, order)
         if self.labels is not None:

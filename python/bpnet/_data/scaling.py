@@ -1,15 +1,24 @@
-"""Standardising the columns of inputs and targets."""
+"""Measuring the columns of inputs and targets, so as to standardise them."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from bpnet._basics.types import Array, Data
-from bpnet._data.arrays import Matrix, as_finite
+from bpnet._data.arrays import Matrix, Sparse, as_finite
 from bpnet._data.rows import Scaling, blocks, check_rows
 
-# A spread this small beside the mean is the rounding of a constant.
-_CONSTANT = 16 * np.finfo(np.float64).eps
+# A spread of at most this many units in the last place is the rounding of a constant.
+_ROUNDING_ULPS = 2
+# Columns outside this range of root mean squares saturate a fresh network, or never reach it.
+_SMALLEST_USUAL, _LARGEST_USUAL = 0.01, 10
+_TINY = np.finfo(np.float64).tiny
+
+# Maps some values to as many others. The second argument indexes each value's column.
+Term: TypeAlias = Callable[[Array, Any], Array]
 
 
 def frozen_scaling(mean: Array, scale: Array) -> Scaling:
@@ -19,32 +28,96 @@ def frozen_scaling(mean: Array, scale: Array) -> Scaling:
     return scaling
 
 
-def as_scaling(given: Data, width: int) -> Scaling:
+def as_scaling(given: Data, width: int) -> Scaling | None:
     """Return a pair of a mean and a scale for each column, checked and read-only."""
+    if given is None:
+        return None
     if not (isinstance(given, tuple | list) and len(given) == 2):
         raise TypeError(f"a scaling must be (mean, scale) or None, got {given!r:.80}")
     mean, scale = (
-        as_finite(name, values, (width,), np.dtype(np.float64))
-        for name, values in zip(Scaling._fields, given, strict=True)
+        as_finite(name, np.full(width, v) if np.isscalar(v) else v, (width,), np.dtype(np.float64))
+        for name, v in zip(Scaling._fields, given, strict=True)
     )
-    if (scale < np.finfo(np.float64).tiny).any():  # the engines multiply by its inverse
+    if (scale < _TINY).any():  # the engines multiply by its inverse
         raise ValueError(f"each scale must be positive, got {scale.min():g}")
     return frozen_scaling(mean, scale)
 
 
-def measure(name: str, matrix: Matrix) -> Scaling:
-    """Return each column's mean and standard deviation; a constant column's scale is 1."""
-    rows = len(matrix)
-    if rows == 0:
-        raise ValueError(f"{name} has no rows to take a scaling from")
+def precisions(data: Data) -> Array:
+    """Return the relative rounding of each column, or of all, in the type that the user gave."""
+    dtypes = getattr(data, "dtypes", None)
+    dtypes = list(dtypes) if np.iterable(dtypes) else [getattr(data, "dtype", "float64")]
+    # By name, which NumPy, pandas and polars share. Integers are exact.
+    names = [str(getattr(dtype, "name", dtype)).lower() for dtype in dtypes]
+    kinds = [next((f for f in ("float16", "float32") if f in name), "float64") for name in names]
+    return np.array(
+        [0 if "int" in n else np.finfo(k).eps for n, k in zip(names, kinds, strict=True)]
+    )
+
+
+class Columns:
+    """Sums and maxima down some rows of a matrix. A sparse one costs only its stored values."""
+
+    def __init__(self, matrix: Matrix, order: Array | None, present: Array | None = None) -> None:
+        self._matrix, self._order, self._present = matrix, order, present
+        self.width = matrix.shape[1]
+        rows = len(matrix if order is None else order)
+        self.counts: Any = rows
+        if present is not None:
+            self.counts = np.maximum(present[... if order is None else order].sum(axis=0), 1)
+        self._stored = None
+        if isinstance(matrix, Sparse) and present is None:
+            self._stored = matrix.compressed if order is None else matrix.compressed[order]
+            self._zeros = rows - np.bincount(self._stored.indices, minlength=self.width)
+
+    def mean(self, term: Term) -> Array:
+        return np.asarray(self._reduce(np.add, term) / self.counts)
+
+    def largest(self, term: Term) -> Array:
+        """The term must not be negative."""
+        return self._reduce(np.maximum, term)
+
+    def _reduce(self, join: np.ufunc, term: Term) -> Array:
+        result = np.zeros(self.width)
+        if self._stored is not None:
+            repeats = self._zeros if join is np.add else self._zeros > 0
+            result = np.where(repeats, repeats * term(result, slice(None)), 0.0)
+            columns = self._stored.indices
+            terms = term(self._stored.data.astype(np.float64), columns)
+            join.at(result, columns, terms.astype(np.float64, copy=False))
+            return result
+        for block in blocks(self._matrix, self._order):
+            terms = term(self._matrix[block].astype(np.float64, copy=False), slice(None))
+            if self._present is not None:
+                terms = np.where(self._present[block], terms, 0)
+            join(result, join.reduce(terms, axis=0), out=result)
+        return result
+
+    def check(self, name: str) -> None:
+        check_rows(name, self._matrix, self._order, None, np.dtype(np.float64), self._present)
+
+
+def is_badly_scaled(columns: Columns) -> bool:
     with np.errstate(all="ignore"):
-        # Measuring from the first row makes a constant column's spread exactly zero.
-        origin = matrix[:1][0].astype(np.float64)
-        mean = origin + sum((matrix[b] - origin).sum(axis=0) for b in blocks(matrix)) / rows
-        squares = sum(np.square(matrix[b] - mean).sum(axis=0) for b in blocks(matrix))
-        scale = np.sqrt(squares / rows)
-    if not np.isfinite(scale).all():
-        check_rows(name, matrix, None, None, np.dtype(np.float64))
-        column = np.flatnonzero(~np.isfinite(scale))[0]
-        raise ValueError(f"column {column} of {name} is too large to scale: its variance overflows")
-    return frozen_scaling(mean, np.where(scale > _CONSTANT * abs(mean), scale, 1.0))
+        largest = np.sqrt(columns.mean(lambda x, _: x * x).max())
+    return bool(largest > _LARGEST_USUAL or largest < _SMALLEST_USUAL)
+
+
+def measure(name: str, columns: Columns, precision: Array) -> Scaling:
+    """Return each column's mean and standard deviation, except for constants and for flags."""
+    with np.errstate(all="ignore"):
+        rough = columns.mean(lambda x, _: x)
+        # A second pass removes the first one's rounding, which a tiny spread would drown in.
+        mean = rough + columns.mean(lambda x, at: x - rough[at])
+        # In units of the largest deviation, the squares can neither overflow nor underflow.
+        unit = np.maximum(columns.largest(lambda x, at: abs(x - mean[at])), _TINY)
+        spread = unit * np.sqrt(columns.mean(lambda x, at: np.square((x - mean[at]) / unit[at])))
+    if not np.isfinite(spread).all():
+        columns.check(name)
+        column = np.flatnonzero(~np.isfinite(spread))[0]
+        raise ValueError(f"column {column} of {name} is too large to scale: its sum overflows")
+    is_constant = spread <= np.maximum(_ROUNDING_ULPS * precision * abs(mean), _TINY)
+    # Standardising would turn a rare flag's 1 into a huge input.
+    is_flag = columns.largest(lambda x, _: (x != 0) & (x != 1)) == 0
+    scale = np.where(is_constant, np.maximum(spread, 1), spread)
+    return frozen_scaling(np.where(is_flag, 0, mean), np.where(is_flag, 1, scale))

@@ -133,4 +133,4 @@ def _names(end: str, names: Any, width: int) -> Names:
 
 
 def _scaling(described: Any, width: int) -> Scaling | None:
-    return None if described is None else as_scaling((described["mean"], described["scale"]), width)
+    return as_scaling(described and (described["mean"], described["scale"]), width)

@@ -15,7 +15,7 @@ from bpnet._data.arrays import as_array
 from bpnet._data.names import Names, table_names
 from bpnet._data.rows import Scaling
 from bpnet._data.samples import as_inputs, as_samples, as_targets, target_names
-from bpnet._data.scaling import measure
+from bpnet._data.scaling import Columns, as_scaling, measure, precisions
 from bpnet._files.migrations import upgraded, versioned
 from bpnet._files.pickling import kind_of, restored
 from bpnet._files.registry import register
@@ -23,6 +23,7 @@ from bpnet._kernels.layout import Layout
 from bpnet._model.computing import as_vector_or_rows, check_inputs, compute
 from bpnet._model.description import build_model, describe_model, write_model
 from bpnet._model.layers import ActivationLayer
+from bpnet._model.rescaling import rescale
 from bpnet._model.state import ModelState, check_precision, new_record
 from bpnet._parts.activations.custom import Function, as_activation, as_given, one_for_each_layer
 from bpnet._parts.initializers import Initializer, check_initializer
@@ -148,13 +149,23 @@ class ActivationNetwork:
 
     @property
     def input_scaling(self) -> Scaling | None:
-        """The inputs' ``mean`` and ``scale``, once `fit_scaling` has measured them."""
+        """The inputs' ``(mean, scale)``, or None. Assigning to it adjusts no weights."""
         return self._state.schema.input_scaling
+
+    @input_scaling.setter
+    def input_scaling(self, scaling: Data) -> None:
+        state, checked = self._state, as_scaling(scaling, self.inputs_count)
+        state.change(lambda: state.set_scaling(checked, self.output_scaling))
 
     @property
     def output_scaling(self) -> Scaling | None:
-        """The targets' ``mean`` and ``scale``, once `fit_scaling` has measured them."""
+        """The targets' ``(mean, scale)``, or None. Assigning to it adjusts no weights."""
         return self._state.schema.output_scaling
+
+    @output_scaling.setter
+    def output_scaling(self, scaling: Data) -> None:
+        state, checked = self._state, as_scaling(scaling, self.outputs_count)
+        state.change(lambda: state.set_scaling(self.input_scaling, checked))
 
     @property
     def output(self) -> Array | None:
@@ -195,9 +206,15 @@ class ActivationNetwork:
     def fit_scaling(self, inputs: Data, targets: Data = None) -> None:
         """From now on standardise inputs like these, and give outputs in these targets' units.
 
-        Errors and gradients are then in scaled units. A constant column is only centred.
-        Scaling targets needs an identity output; with no `targets`, the outputs' scaling
-        stays as it is.
+        Errors and gradients are then in scaled units. A constant column is only centred, and
+        one of only 0 and 1 is left as it is. A network that has learned gets weights with which
+        it computes the same function as before.
+
+        Parameters
+        ----------
+        inputs : matrix, rows × inputs
+        targets : matrix, rows × outputs, optional
+            These need an identity output. Without them, the outputs' scaling stays as it is.
 
         Examples
         --------
@@ -208,13 +225,16 @@ class ActivationNetwork:
         """
         state, schema = self._state, self._state.schema
         names = table_names(schema.input_names, inputs), target_names(schema, targets)
-        matrix, outputs = as_inputs(inputs, self.inputs_count), self.output_scaling
+        matrix, outputs = as_inputs(inputs, self.inputs_count), None
+        if len(matrix) == 0:
+            raise ValueError("inputs has no rows to take a scaling from")
         if targets is not None:
-            outputs = measure("targets", as_targets(targets, len(matrix), self.outputs_count))
-        scalings = measure("inputs", matrix), outputs
+            wanted = as_targets(targets, len(matrix), self.outputs_count)
+            outputs = measure("targets", Columns(wanted, None), precisions(targets))
+        scaling = measure("inputs", Columns(matrix, None), precisions(inputs))
 
         def apply() -> None:
-            state.set_scaling(*scalings)
+            rescale(state, scaling, outputs)
             state.name_columns(*names)
 
         state.change(apply)

@@ -1,0 +1,47 @@
+"""Changing a model's scaling, without changing what it has learned."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bpnet._basics.types import Array
+from bpnet._data.arrays import as_finite
+from bpnet._data.rows import Scaling
+from bpnet._kernels.layout import LayerPlan
+from bpnet._model.state import ModelState
+
+_NONE = Scaling(np.zeros(1), np.ones(1))
+
+
+def rescale(state: ModelState, inputs: Scaling | None, outputs: Scaling | None) -> None:
+    """Take on the scalings that are given. The caller runs this in a transaction."""
+    before, plans = state.schema, state.layout.plans
+    state.set_scaling(inputs or before.input_scaling, outputs or before.output_scaling)
+    if not state.learned:
+        return
+    with np.errstate(all="ignore"):
+        if inputs is not None:
+            old, (weights, thresholds) = before.input_scaling or _NONE, _read(state, plans[0])
+            thresholds += weights @ ((inputs.mean - old.mean) / old.scale)
+            _write(state, plans[0], weights * (inputs.scale / old.scale), thresholds)
+        if outputs is not None:
+            old, (weights, thresholds) = before.output_scaling or _NONE, _read(state, plans[-1])
+            factors, shifts = old.scale / outputs.scale, (old.mean - outputs.mean) / outputs.scale
+            _write(state, plans[-1], weights * factors[:, None], thresholds * factors + shifts)
+
+
+def _read(state: ModelState, plan: LayerPlan) -> tuple[Array, Array]:
+    weights, thresholds = plan.weights(state.parameters), plan.thresholds(state.parameters)
+    return weights.astype(np.float64), thresholds.astype(np.float64)
+
+
+def _write(state: ModelState, plan: LayerPlan, weights: Array, thresholds: Array) -> None:
+    if thresholds.any() and not state.layout.thresholds:
+        raise ValueError(
+            "this network has learned, and with thresholds=False it cannot compute the same "
+            "function around another mean. Call randomize() first; or assign input_scaling or "
+            "output_scaling, which leaves the weights as they are"
+        )
+    for block, values in zip(plan.blocks, (weights, thresholds), strict=False):
+        name, dtype = f"the rescaled {block.name}", state.layout.dtype
+        block.view(state.parameters)[...] = as_finite(name, values, block.shape, dtype)
