@@ -68,6 +68,16 @@ def test_each_activation_under_each_loss(every, function, loss):
     assert_close(gradient, numerical_gradient(network, formula), 1e-7)
 
 
+@pytest.mark.parametrize(("function", "loss"), LOSSES, ids=name_of)
+def test_a_losss_own_methods_are_what_the_engines_use(function, loss):
+    network = two_layers(bpnet, bpnet.TanhFunction(), function)
+    x, t = data_for(network, 5)
+    y = network.compute(x)
+    assert loss.function(y, t).sum() == pytest.approx(network.gradient(x, t, loss)[0], rel=1e-12)
+    slopes = (loss.function(y + 1e-7, t) - loss.function(y - 1e-7, t)) / 2e-7
+    assert_close(loss.derivative(y, t), slopes, 1e-6)
+
+
 # What one step from rest does to the parameters, given the gradient of one sample.
 FIRST_STEPS = {
     bpnet.BackPropagationLearning: lambda g: -0.1 * g,

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from bpnet._basics.settings import number
-from bpnet._basics.types import Array
+from bpnet._basics.types import Array, Data
 from bpnet._files.registry import register
-from bpnet._parts.activations.base import Activation
+from bpnet._parts.activations.base import Activation, as_real
 from bpnet._parts.activations.classic import ExponentialFunction, SigmoidFunction
 from bpnet._parts.activations.custom import Custom
 from bpnet._parts.part import Part, overrides
 
 # Targets that were scaled into a range in float32 can miss it by about this much.
 _ROUNDING = 1e-6
+_output_activation: ContextVar[Activation | None] = ContextVar("output activation", default=None)
 
 
 class Objective(NamedTuple):
@@ -44,6 +46,9 @@ class Loss(Part):
     """A measure of error, summed over outputs and samples. Below, ``e = target - y``."""
 
     core_name: ClassVar[str]
+    # Multiplying the outputs and the targets by k multiplies the loss by k to these powers, or
+    # by something in between.
+    degrees: ClassVar[tuple[int, int]] = (1, 1)
 
     @property
     def parameter(self) -> float:
@@ -56,7 +61,45 @@ class Loss(Part):
         return Objective(self, self.core_name, self.parameter, low - _ROUNDING, high + _ROUNDING)
 
     def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        """What the engines learn from, given the output layer's sums and outputs."""
+        return Measured(self.function(y, targets), -self.derivative(y, targets))
+
+    def losses_on(self, output: Activation, y: Array, targets: Array) -> Array:
+        """`function`, for outputs that are known to come from this activation."""
+        context = copy_context()
+        context.run(_output_activation.set, output)
+        return np.asarray(context.run(self.function, y, targets))
+
+    def function(self, outputs: Data, targets: Data) -> Array:
+        """Return the loss of each output."""
         raise NotImplementedError
+
+    def derivative(self, outputs: Data, targets: Data) -> Array:
+        """Return the loss's derivative by each output."""
+        raise NotImplementedError
+
+
+def _matched(outputs: Data, targets: Data) -> tuple[Array, Array]:
+    """Return both as real arrays. A vector of targets for a matrix of outputs is a column."""
+    y, t = as_real(outputs), as_real(targets)
+    return y, t[:, None] if (y.ndim, t.ndim) == (2, 1) else t
+
+
+def _miss(outputs: Data, targets: Data) -> Array:
+    y, t = _matched(outputs, targets)
+    return t - y
+
+
+def _positive(y: Array) -> Array:
+    """Keeps the logarithm of an output that has underflowed finite."""
+    return np.maximum(y, np.finfo(y.dtype).tiny)
+
+
+def _is_distribution(y: Array) -> bool:
+    """Whether outputs are a softmax's. If no engine says, it is whether each row sums to 1."""
+    if (activation := _output_activation.get()) is not None:
+        return activation.is_distribution
+    return y.ndim > 0 and y.shape[-1] > 1 and np.allclose(y.sum(axis=-1), 1, rtol=0, atol=1e-5)
 
 
 @register
@@ -71,10 +114,13 @@ class SquaredLoss(Loss):
     """
 
     core_name = "squared"
+    degrees = (2, 2)
 
-    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
-        e = targets - y
-        return Measured(e * e / 2, e)
+    def function(self, outputs: Data, targets: Data) -> Array:
+        return np.square(_miss(outputs, targets)) / 2
+
+    def derivative(self, outputs: Data, targets: Data) -> Array:
+        return -_miss(outputs, targets)
 
 
 @register
@@ -117,6 +163,16 @@ class CrossEntropyLoss(Loss):
         if_zero = np.minimum(np.logaddexp(0, alpha * z), ceiling)
         return Measured(targets * if_one + (1 - targets) * if_zero, alpha * (targets - y), True)
 
+    def function(self, outputs: Data, targets: Data) -> Array:
+        y, t = _matched(outputs, targets)
+        losses = -t * np.log(_positive(y))
+        return losses if _is_distribution(y) else losses - (1 - t) * np.log(_positive(1 - y))
+
+    def derivative(self, outputs: Data, targets: Data) -> Array:
+        y, t = _matched(outputs, targets)
+        slopes = -t / _positive(y)
+        return slopes if _is_distribution(y) else slopes + (1 - t) / _positive(1 - y)
+
 
 @register
 class AbsoluteLoss(Loss):
@@ -131,8 +187,11 @@ class AbsoluteLoss(Loss):
 
     core_name = "absolute"
 
-    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
-        return Measured(abs(targets - y), np.sign(targets - y))
+    def function(self, outputs: Data, targets: Data) -> Array:
+        return abs(_miss(outputs, targets))
+
+    def derivative(self, outputs: Data, targets: Data) -> Array:
+        return -np.sign(_miss(outputs, targets))
 
 
 @register
@@ -149,6 +208,7 @@ class HuberLoss(Loss):
 
     delta: float = 1.0
     core_name = "huber"
+    degrees = (1, 2)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "delta", number("delta", self.delta, 0, math.inf, "()"))
@@ -157,9 +217,13 @@ class HuberLoss(Loss):
     def parameter(self) -> float:
         return self.delta
 
-    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
-        clipped = np.clip(targets - y, -self.delta, self.delta)
-        return Measured(clipped * (targets - y - clipped / 2), clipped)
+    def function(self, outputs: Data, targets: Data) -> Array:
+        e = _miss(outputs, targets)
+        clipped = np.clip(e, -self.delta, self.delta)
+        return clipped * (e - clipped / 2)
+
+    def derivative(self, outputs: Data, targets: Data) -> Array:
+        return -np.clip(_miss(outputs, targets), -self.delta, self.delta)
 
 
 @register
@@ -184,10 +248,15 @@ class QuantileLoss(Loss):
     def parameter(self) -> float:
         return self.quantile
 
-    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
-        e = targets - y
-        slope = (self.quantile * (e > 0) + (self.quantile - 1) * (e < 0)).astype(e.dtype)
-        return Measured(slope * e, slope)
+    def function(self, outputs: Data, targets: Data) -> Array:
+        e = _miss(outputs, targets)
+        return self._slopes(e) * e
+
+    def derivative(self, outputs: Data, targets: Data) -> Array:
+        return -self._slopes(_miss(outputs, targets))
+
+    def _slopes(self, e: Array) -> Array:
+        return (self.quantile * (e > 0) + (self.quantile - 1) * (e < 0)).astype(e.dtype)
 
 
 @register
@@ -211,7 +280,15 @@ class PoissonLoss(Loss):
     def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
         if isinstance(output, ExponentialFunction):
             return Measured(y - targets * z, targets - y, True)
-        return Measured(y - targets * np.log(y), (targets - y) / y)
+        return super().measure(output, z, y, targets)
+
+    def function(self, outputs: Data, targets: Data) -> Array:
+        y, t = _matched(outputs, targets)
+        return y - t * np.log(_positive(y))
+
+    def derivative(self, outputs: Data, targets: Data) -> Array:
+        y, t = _matched(outputs, targets)
+        return 1 - t / _positive(y)
 
 
 class PerceptronLoss(Loss):
@@ -220,7 +297,10 @@ class PerceptronLoss(Loss):
     core_name = "perceptron"
 
     def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
-        return Measured(abs(targets - y), targets - y, True)
+        return Measured(self.function(y, targets), targets - y, True)
+
+    def function(self, outputs: Data, targets: Data) -> Array:
+        return abs(_miss(outputs, targets))
 
 
 def objective_for(loss: Loss | None, output: Activation, outputs_count: int) -> Objective:
