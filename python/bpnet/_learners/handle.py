@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 import math
+import zlib
 from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from bpnet._basics.errors import diverged
 from bpnet._basics.types import Data
@@ -37,6 +40,16 @@ class Handle:
             return self._teacher._objective()
         loss = getattr(self.learner, "loss", None)
         return self.state.objective(loss if isinstance(loss, Loss) else None)
+
+    @property
+    def knows_loss(self) -> bool:
+        """Whether `objective` is surely what the learner's own errors measure."""
+        return self._teacher is not None or isinstance(getattr(self.learner, "loss", None), Loss)
+
+    def offer_seed(self, rng: np.random.Generator) -> None:
+        """Seed a learner that its user left unseeded, and draw nothing from `rng` to do so."""
+        for index, memory in enumerate(self.memories):
+            memory.offer_seed(zlib.crc32(repr(rng.bit_generator.state).encode(), index))
 
     def snapshot(self) -> Snapshot:
         with self.state.guard.lock:

@@ -55,6 +55,7 @@ def describe_model(state: ModelState) -> dict[str, Any]:
         "output_scaling": schema.output_scaling and schema.output_scaling._asdict(),
         "learned": record.learned,
         "precision": record.precision,
+        "train_scaled_targets": record.train_scaled_targets,
         "draws": list(record.draws),
     }
 
@@ -105,6 +106,7 @@ def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
         initializer,
         draws,
         learned=flag("learned", described["learned"]),
+        train_scaled_targets=flag("train_scaled_targets", described["train_scaled_targets"]),
         precision=check_precision(described["precision"], layout.dtype),
     )
 

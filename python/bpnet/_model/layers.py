@@ -9,7 +9,7 @@ import numpy as np
 
 from bpnet._basics.types import Array, Data, Seed
 from bpnet._data.arrays import as_finite
-from bpnet._data.samples import Schema, as_row
+from bpnet._data.samples import as_row
 from bpnet._kernels.layout import LayerPlan
 from bpnet._model.computing import compute
 from bpnet._model.state import ModelState
@@ -126,9 +126,7 @@ class ActivationLayer:
 
     def compute(self, x: Data) -> Array:
         """Return this layer's outputs for a vector or a matrix of rows, with no scaling."""
-        state, plan = self._state, self._plan
-        schema = Schema(plan.inputs, plan.neurons, state.layout.dtype, False)
-        return compute(state.layer_engine(self._index), schema, x)
+        return compute(*self._state.layer_alone(self._index), x)
 
     def randomize(self, initializer: Initializer | None = None, seed: Seed = None) -> None:
         """Draw new weights and thresholds, by default the way that the network was built."""

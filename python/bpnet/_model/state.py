@@ -36,6 +36,8 @@ class Record(NamedTuple):
     draws: tuple[int | None, ...]
     learned: bool = False  # whether the parameters hold anything that scaling must preserve
     precision: str = "full"
+    # Whether `train`, and not the user, chose the outputs' scaling.
+    train_scaled_targets: bool = False
 
 
 def new_record(layout: Layout, initializer: Initializer | None = None) -> Record:
@@ -56,7 +58,7 @@ class ModelState:
     """The one buffer of parameters, which never moves, and the record that gives it meaning."""
 
     __slots__ = (
-        *("_record", "buffers", "compiled", "engine", "guard", "layout"),
+        *("_parts", "_record", "buffers", "compiled", "engine", "guard", "layout"),
         *("learned", "parameters", "schema", "traces"),
     )
     engine: Engine
@@ -90,24 +92,40 @@ class ModelState:
         # One statement, which Ctrl-C cannot split.
         self._record, self.engine, self.layout, self.schema = record, engine, layout, schema
         self.learned = record.learned
+        self._parts: dict[int, tuple[Engine, Schema]] = {}
         if not keep_engine:
             self.traces.clear()
 
-    def _engine_for(self, record: Record, first: int = 0, end: int | None = None) -> Engine:
+    def _engine_for(self, record: Record, layers: slice = slice(None)) -> Engine:
         layout, schema, traces = record.layout, record.schema, self.traces
 
         def trace(thread: int) -> tuple[Array, Array]:
             values, filled = traces.arrays(thread)
-            return values, filled[first:end]
+            return values, filled[layers]
 
-        scalings = (schema.input_scaling, schema.output_scaling) if end is None else (None, None)
-        plans = layout.plans[first:end]
+        scalings = schema.input_scaling, schema.output_scaling
+        plans = layout.plans[layers]
         model = Model(plans, self.parameters, layout.trace_size, trace, *scalings, record.precision)
         return make_engine(model, self.compiled)
 
-    def layer_engine(self, index: int) -> Engine:
-        """Return an engine for one layer alone, with no scaling."""
-        return self._engine_for(self._record, index, index + 1)
+    def _part(self, layers: slice, schema: Schema) -> tuple[Engine, Schema]:
+        return self._engine_for(self._record._replace(schema=schema), layers), schema
+
+    def layer_alone(self, index: int) -> tuple[Engine, Schema]:
+        """Return what computes one layer from its own inputs, with no scaling."""
+        plan, layers = self.layout.plans[index], slice(index, index + 1)
+        return self._part(layers, Schema(plan.inputs, plan.neurons, self.layout.dtype, False))
+
+    def up_to(self, index: int | None) -> tuple[Engine, Schema]:
+        """Return what computes a layer's outputs, or the network's, from the network's inputs."""
+        if index is None:
+            return self.engine, self.schema
+        parts = self._parts  # another thread may replace this meanwhile
+        if index not in parts:
+            neurons = self.layout.plans[index].neurons
+            schema = self.schema._replace(outputs_count=neurons, output_scaling=None)
+            parts[index] = self._part(slice(index + 1), schema)
+        return parts[index]
 
     def change(self, work: Callable[[], T]) -> T:
         """Run `work` as a transaction on this model."""
@@ -136,7 +154,8 @@ class ModelState:
 
     def set_scaling(self, inputs: Scaling | None, outputs: Scaling | None) -> None:
         schema = self.schema._replace(input_scaling=inputs, output_scaling=outputs)
-        self.record = self._record._replace(schema=schema)
+        by_train = self._record.train_scaled_targets and outputs is self.schema.output_scaling
+        self.record = self._record._replace(schema=schema, train_scaled_targets=by_train)
 
     def name_columns(self, inputs: tuple[str, ...] | None, outputs: tuple[str, ...] | None) -> None:
         """Remember the first names that are seen."""

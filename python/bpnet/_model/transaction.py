@@ -59,6 +59,10 @@ class Snapshot:
                 buffer[...] = self._values[start : start + len(buffer)]
                 start += len(buffer)
 
+    def equals(self, other: Snapshot) -> bool:
+        """Whether the buffers held the same values at both moments."""
+        return np.array_equal(self._values, other._values)
+
     def unless_it_raises(self, work: Callable[[], T]) -> T:
         """Keep what `work` changes, unless it raises anything, Ctrl-C included."""
         try:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
+from bpnet._basics.types import Array
 from bpnet._learners.protocol import Learner
 
-StopReason = Literal["epochs", "target_error", "patience", "callback"]
+StopReason = Literal["epochs", "target_error", "patience", "callback", "converged"]
 
 
 class History:
@@ -19,17 +20,20 @@ class History:
     best_epoch : int or None
         The index of the lowest validation error, or else of the lowest error. It is None if
         no epoch did better on the validation rows than the starting weights.
-    stop_reason : {"epochs", "target_error", "patience", "callback"}
+    stop_reason : {"epochs", "target_error", "patience", "callback", "converged"}
         None while training goes on.
+    validation_rows : vector of row numbers, or None
+        The rows that were held out, if `validation` was a fraction.
     learner : Learner
         The one that is being trained, which during restarts is a copy of yours.
     """
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, validation_rows: Array | None = None) -> None:
         self.errors: list[float] = []
         self.validation_errors: list[float] = []
         self.best_epoch: int | None = None
         self.stop_reason: StopReason | None = None
+        self.validation_rows = validation_rows
         self.learner = learner
 
     def __repr__(self) -> str:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from bpnet._basics.settings import number
-from bpnet._basics.types import Array, Data
+from bpnet._basics.types import Array, Data, Seed
 from bpnet._data.rows import blocks
 from bpnet._data.samples import Samples, Schema, as_samples
 
@@ -46,13 +46,14 @@ def _split(samples: Samples, fraction: float, rng: np.random.Generator) -> tuple
 
 
 def hold_out(
-    schema: Schema, samples: Samples, validation: Data, rng: np.random.Generator
+    schema: Schema, samples: Samples, validation: Data, seed: Seed
 ) -> tuple[Samples, Samples | None]:
     """Return the samples to learn from, and those to validate on."""
     if validation is None:
         return samples, None
     if not isinstance(validation, tuple | list):
-        return _split(samples, number("validation", validation, 0, 1, "()"), rng)
+        fraction = number("validation", validation, 0, 1, "()")
+        return _split(samples, fraction, np.random.default_rng(seed))
     if len(validation) not in (2, 3):
         raise ValueError(
             f"validation must be a fraction or (inputs, targets[, weights]), "

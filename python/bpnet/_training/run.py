@@ -11,9 +11,12 @@ import numpy as np
 from bpnet._basics.types import Data
 from bpnet._data.samples import Samples
 from bpnet._learners.handle import Handle
+from bpnet._training.assessment import Target, failure_to_learn
 from bpnet._training.history import History, StopReason
 from bpnet._training.loop import run_epochs
 from bpnet._training.validation import Validation
+
+_FEW_EPOCHS = 20
 
 
 class Plan(NamedTuple):
@@ -35,8 +38,11 @@ class Run:
 
     def __init__(self, plan: Plan, handle: Handle) -> None:
         self.plan, self.handle = plan, handle
-        self.history = History(handle.learner)
+        self.history = History(handle.learner, plan.validation and plan.validation.order)
         self.validation = plan.validation and Validation(handle, plan.validation)
+        self.target = None
+        if plan.target_error is not None:
+            self.target = Target(plan.target_error, handle, plan.training)
 
     def go(self, rng: np.random.Generator, progress: bool | None = False) -> None:
         plan, handle = self.plan, self.handle
@@ -77,11 +83,47 @@ class Run:
     def _reason_to_stop(self, epoch: int) -> StopReason | None:
         plan, history = self.plan, self.history
         asked = plan.callback is not None and plan.callback(history)
-        if plan.target_error is not None and history.errors[-1] <= plan.target_error:
+        if self._has_met_target(epoch):
             return "target_error"
         if asked:
             return "callback"
+        if getattr(self.handle.learner, "converged", False) is True:
+            return "converged"
         best = -1 if history.best_epoch is None else history.best_epoch
         if self.validation is not None and epoch - best >= plan.patience:
             return "patience"
         return "epochs" if epoch + 1 == plan.epochs else None
+
+    def _has_met_target(self, epoch: int) -> bool:
+        """Confirm it on the weights that stopping now would return."""
+        target, history = self.target, self.history
+        if target is None or not target.may_be_met(history.errors[-1]):
+            return False
+        if self.validation is not None and history.best_epoch != epoch:
+            return False
+        return not self.handle.knows_loss or target.is_met()
+
+    def complaint(self) -> str | None:
+        """What the user should be warned of, once the run has ended."""
+        history, errors = self.history, self.history.errors
+        if history.stop_reason == "target_error":
+            return None
+        complaints = []
+        if self.target is not None:
+            error = self.target.present_error() if self.handle.knows_loss else errors[-1]
+            if not error <= self.target.error:
+                complaints.append(
+                    f"target_error={self.target.error:g} was not reached: the error is {error:.3g} "
+                    f"after {len(errors)} epochs (stopped by {history.stop_reason})"
+                )
+        if cause := self._failure_to_learn():
+            complaints.append(f"training ended no better than a constant prediction: {cause}")
+        return "; and ".join(complaints) or None
+
+    def _failure_to_learn(self) -> str | None:
+        errors, reason = self.history.errors, self.history.stop_reason
+        # A few epochs may be only the start of a longer training, unless the network is stuck.
+        is_brief = reason == "callback" or (reason == "epochs" and len(errors) < _FEW_EPOCHS)
+        if is_brief and not (len(errors) > 1 and math.isclose(errors[0], errors[-1], rel_tol=1e-4)):
+            return None
+        return failure_to_learn(self.handle, self.plan.training, errors, only_if_stuck=is_brief)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -15,13 +15,17 @@ from bpnet._data.names import table_names
 from bpnet._data.samples import as_samples, target_names
 from bpnet._learners.handle import Handle
 from bpnet._learners.protocol import Learner
+from bpnet._training.auto_scaling import Scaler, check_scale
 from bpnet._training.history import History
 from bpnet._training.holdout import hold_out
 from bpnet._training.run import Plan, Run
+from bpnet._training.start import Start
 from bpnet._training.validation import checked_weight
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
+
+_FIXED_SEED = 0
 
 
 def train(
@@ -35,6 +39,7 @@ def train(
     patience: int = 20,
     shuffle: bool = True,
     sample_weight: Data = None,
+    scale: bool | Literal["auto"] = "auto",
     restarts: int = 1,
     executor: Executor | None = None,
     callback: Callable[[History], object] | None = None,
@@ -51,7 +56,8 @@ def train(
         As for ``run_epoch``.
     epochs : int, default 1000
     target_error : float, optional
-        Stop once the mean loss of a sample is this low. Not getting there gives a warning.
+        Stop once the network's mean loss on a training row is this low. Not getting there gives
+        a warning. If `train` scaled the targets, this is still in your own units.
     validation : float, or tuple (inputs, targets[, weights]), optional
         The fraction of rows to hold out, stratified for classes; or rows of your own, which
         a time series needs. However the run ends, it leaves the weights that did best on
@@ -60,6 +66,11 @@ def train(
         With validation, stop after this many epochs without a gain.
     shuffle : bool, default True
         Go through the rows in a new order each epoch. The data is not copied.
+    scale : "auto", True or False, default "auto"
+        True calls ``fit_scaling`` on the training rows, and False never does. "auto" acts only
+        on weights that are fresh from the initializer. It scales the inputs, and the targets of
+        an identity output, if they have no scaling yet, are dense, and either some column's
+        root mean square is over 10 or every column's is under 0.01.
     restarts : int, default 1
         Train from the present weights and from ``restarts - 1`` fresh draws, and keep the
         run with the lowest validation error, or else the lowest last error.
@@ -70,7 +81,17 @@ def train(
     progress : bool, optional
         Whether to show a bar. By default a long run has one on a terminal or in a notebook.
     seed : int or numpy.random.Generator, optional
-        Decides the validation rows, the shuffles and the fresh draws.
+        Decides the validation rows, the shuffles, the fresh draws, and the dropout of a learner
+        that has no seed of its own. With no seed, every call holds out the same rows.
+
+    Returns
+    -------
+    History
+
+    Warns
+    -----
+    UserWarning
+        If `target_error` is missed, or the network ends no better than a constant prediction.
 
     Examples
     --------
@@ -94,9 +115,8 @@ def train(
     data = as_matrix("inputs", inputs), as_matrix("targets", targets)
     samples = as_samples(schema, *data, sample_weight)
     samples = samples._replace(input_names=names[0], output_names=names[1])
-    training, held = hold_out(schema, samples, validation, rng)
-    if held is not None:
-        held.check(schema, handle.objective())
+    # Training again must not validate on rows that the network has already learned.
+    training, held = hold_out(schema, samples, validation, _FIXED_SEED if seed is None else rng)
     plan = Plan(
         data,
         training,
@@ -108,18 +128,19 @@ def train(
         shuffle=flag("shuffle", shuffle),
         callback=callback,
     )
-    if restarts == 1 and executor is None:
+    start = Start(handle, Scaler(check_scale(scale), training, (inputs, targets)))
+    try:
+        start.prepare(plan, None if seed is None else rng)
         run = Run(plan, handle)
-        run.go(rng, progress)
-        history = run.history
-    else:
-        from bpnet._training.restarts import best_of
+        if restarts == 1 and executor is None:
+            run.go(rng, progress)
+        else:
+            from bpnet._training.restarts import best_of
 
-        history = best_of(restarts, plan, handle, rng, executor, progress)
-    if target_error is not None and history.stop_reason != "target_error":
-        warnings.warn(
-            f"target_error={target_error:g} was not reached: the error is {history.errors[-1]:.3g} "
-            f"after {len(history.errors)} epochs (stopped by {history.stop_reason})",
-            stacklevel=2,
-        )
-    return history
+            run.history = best_of(restarts, plan, handle, rng, executor, progress)
+    except BaseException:
+        start.undo_if_nothing_was_learned()
+        raise
+    if complaint := run.complaint():
+        warnings.warn(complaint, stacklevel=2)
+    return run.history

@@ -1,0 +1,128 @@
+"""Judging the network that a run would return: against a target error, and against a constant."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from bpnet._basics.types import Array
+from bpnet._data.arrays import Sparse
+from bpnet._data.rows import prepare, spans
+from bpnet._data.samples import Samples
+from bpnet._data.scaling import Columns, is_badly_scaled
+from bpnet._learners.handle import Handle
+from bpnet._model.computing import compute
+from bpnet._model.state import ModelState
+
+_BLOCK_ROWS = 4096
+# A network must remove this share of a constant prediction's loss to count as better.
+_LEAST_GAIN = 0.01
+
+
+def _outputs(state: ModelState, samples: Samples, rows: Array, layer: int | None = None) -> Array:
+    inputs = samples.inputs
+    x = inputs.compressed[rows] if isinstance(inputs, Sparse) else inputs[rows]
+    return compute(*state.up_to(layer), x).astype(np.float64)
+
+
+def _targets(state: ModelState, samples: Samples, rows: Array) -> Array:
+    answers = samples.answers[rows]
+    if samples.targets is None:
+        answers = answers[:, None] == np.arange(state.schema.outputs_count)
+    return np.asarray(answers, np.float64)
+
+
+def _summed_loss(handle: Handle, samples: Samples, rows: Array, y: Array, targets: Array) -> float:
+    output = handle.state.layout.activations[-1]
+    with np.errstate(all="ignore"):
+        losses = handle.objective().loss.losses_on(output, y, targets).reshape(len(rows), -1)
+    if samples.weights is None:
+        return float(losses.sum())
+    return float(samples.weights[rows] @ losses.sum(axis=1))
+
+
+class Target:
+    """A mean loss to reach. It is in the user's units, even if `train` has scaled the targets."""
+
+    def __init__(self, error: float, handle: Handle, samples: Samples) -> None:
+        self.error, self._handle, self._samples = error, handle, samples
+
+    def may_be_met(self, epoch_error: float) -> bool:
+        """Go by an epoch's own error, which was summed while the weights were still changing."""
+        state = self._handle.state
+        if state.record.train_scaled_targets and (scaling := state.schema.output_scaling):
+            least = scaling.scale.min()
+            epoch_error *= min(least**power for power in self._handle.objective().loss.degrees)
+        return epoch_error <= self.error
+
+    def present_error(self) -> float:
+        handle, samples, state = self._handle, self._samples, self._handle.state
+        if not state.record.train_scaled_targets:
+            return state.error(samples, handle.objective()) / samples.total_weight()
+        error = 0.0
+        for rows in map(np.asarray, spans(0, _BLOCK_ROWS, samples.row_numbers())):
+            y, targets = _outputs(state, samples, rows), _targets(state, samples, rows)
+            error += _summed_loss(handle, samples, rows, y, targets)
+        return error / samples.total_weight()
+
+    def is_met(self) -> bool:
+        return self.present_error() <= self.error
+
+
+def failure_to_learn(
+    handle: Handle, samples: Samples, errors: list[float], only_if_stuck: bool
+) -> str | None:
+    """If the network does no better than a constant on the training rows, say why that may be."""
+    state, numbers = handle.state, samples.row_numbers()
+    if samples.weights is not None:
+        numbers = numbers[samples.weights[numbers] > 0]
+    if len(numbers) > _BLOCK_ROWS:  # the seed is fixed, so that the verdict is too
+        numbers = np.sort(np.random.default_rng(0).choice(numbers, _BLOCK_ROWS, replace=False))
+    given = _outputs(state, samples, numbers), _targets(state, samples, numbers)
+    y, targets = (prepare(each, state.schema.output_scaling, np.dtype(float)) for each in given)
+    if only_if_stuck and not _is_constant(y):
+        return None
+    weights = None if samples.weights is None else samples.weights[numbers]
+
+    def loss(outputs: Array) -> float:
+        return _summed_loss(handle, samples, numbers, np.broadcast_to(outputs, y.shape), targets)
+
+    # The best constant is the mean under some losses, and a quantile under others.
+    quantiles = np.quantile(targets, np.linspace(0.05, 0.95, 7), axis=0)
+    if state.layout.activations[-1].is_distribution:
+        quantiles = quantiles[:0]
+    constant = min(map(loss, [np.average(targets, axis=0, weights=weights), *quantiles]))
+    room = constant - loss(targets)  # some losses are not zero at a perfect fit
+    if not (np.ptp(targets, axis=0).any() and loss(y) >= constant - _LEAST_GAIN * room):
+        return None
+    return _likely_cause(state, samples, numbers, errors)
+
+
+def _is_constant(outputs: Array) -> bool:
+    return bool(np.ptp(outputs, axis=0).max() <= 1e-4 * abs(outputs).max())
+
+
+def _likely_cause(state: ModelState, samples: Samples, rows: Array, errors: list[float]) -> str:
+    schema = state.schema
+    if not schema.input_scaling and is_badly_scaled(Columns(samples.inputs, rows)):
+        return "the inputs are far from unit size. Call network.randomize(), and pass scale=True"
+    if samples.targets is not None and not schema.output_scaling:
+        is_unbounded = math.isinf(state.layout.activations[-1].output_range[1])
+        if is_unbounded and is_badly_scaled(Columns(samples.targets, rows)):
+            return "the targets are far from unit size. Use an identity output, and scale=True"
+    for index, activation in enumerate(state.layout.activations):
+        outputs = _outputs(state, samples, rows[:: -(-len(rows) // 256)], index)
+        if _is_constant(outputs):
+            dead = activation.rectifies and not outputs.any()
+            return (
+                f"layer {index} gives the same outputs for every row, as when its neurons are "
+                f"{'dead' if dead else 'saturated or its weights have vanished'}. Try a lower "
+                "learning rate, restarts, or another function than " + repr(activation)
+            )
+    if errors[-1] > min(errors) * 1.5:
+        return "the error rose again. Try a lower learning rate"
+    return (
+        "the inputs may say little about the targets. If they should, try more epochs, another "
+        "learning rate, more neurons, or restarts"
+    )

@@ -1,0 +1,75 @@
+"""`train`'s ``scale`` argument."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bpnet._basics.types import Array, Data
+from bpnet._data.arrays import Matrix, Sparse
+from bpnet._data.rows import Scaling
+from bpnet._data.samples import Samples
+from bpnet._data.scaling import Columns, is_badly_scaled, measure, precisions
+from bpnet._model.rescaling import rescale
+from bpnet._model.state import ModelState
+from bpnet._parts.activations.classic import IdentityFunction
+
+
+def check_scale(scale: object) -> bool | None:
+    """Return None for "auto"."""
+    if isinstance(scale, bool | np.bool_):
+        return bool(scale)
+    if not (isinstance(scale, str) and scale == "auto"):
+        raise ValueError(f"scale must be 'auto', True or False, got {scale!r}")
+    return None
+
+
+class Scaler:
+    """Measures the training rows once, for any number of models."""
+
+    def __init__(self, scale: bool | None, rows: Samples, given: tuple[Data, Data]) -> None:
+        self._scale, self._rows = scale, rows
+        self._given = dict(zip(("inputs", "targets"), given, strict=True))
+        self._measured: dict[str, Scaling | None] = {}
+
+    def scalings_for(self, state: ModelState) -> tuple[Scaling | None, Scaling | None]:
+        """Return the new scalings, if any, of the inputs and of the targets."""
+        if self._scale is False:
+            return None, None
+        rows, schema, automatic = self._rows, state.schema, self._scale is None
+        is_identity = type(state.layout.activations[-1]) is IdentityFunction
+        ends = {
+            "inputs": (rows.inputs, schema.input_scaling),
+            "targets": (rows.targets if is_identity else None, schema.output_scaling),
+        }
+        wanted = {
+            name: matrix
+            for name, (matrix, scaling) in ends.items()
+            if matrix is not None and not (automatic and (scaling or isinstance(matrix, Sparse)))
+        }
+        if not wanted or (automatic and not state.is_as_drawn()):
+            return None, None
+        found = {name: self._measure(name, matrix) for name, matrix in wanted.items()}
+        return found.get("inputs"), found.get("targets")
+
+    def apply(self, state: ModelState, inputs: Scaling | None, outputs: Scaling | None) -> None:
+        """The caller runs this in a transaction."""
+        if self._scale is None:
+            state.amend(learned=False)  # a learner's weights may have been set back to the draw
+        rescale(state, inputs, outputs)
+        if outputs is not None:
+            state.amend(train_scaled_targets=True)
+
+    def _measure(self, name: str, matrix: Matrix) -> Scaling | None:
+        if name not in self._measured:
+            columns = Columns(matrix, self._weighted_rows())
+            wanted = self._scale or is_badly_scaled(columns)
+            precision = precisions(self._given[name])
+            self._measured[name] = measure(name, columns, precision) if wanted else None
+        return self._measured[name]
+
+    def _weighted_rows(self) -> Array | None:
+        rows = self._rows
+        if rows.weights is None or rows.weights.all():
+            return rows.order
+        numbers = rows.row_numbers()
+        return np.asarray(numbers[rows.weights[numbers] > 0])
