@@ -5,6 +5,7 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
 from support import LEARNERS, assert_close, data_for, small_network, snapshot
@@ -50,6 +51,7 @@ FORMS = {
     "nullable": lambda a: pd.DataFrame(a).astype("Int64").astype({0: "boolean", 1: "Float32"}),
     "mixed frame": lambda a: pd.DataFrame(a).astype({0: bool, 1: "int8"}),
     "categories": lambda a: pd.DataFrame(a).astype("category"),
+    "polars": lambda a: pl.DataFrame(a, orient="row").cast({"column_0": pl.Boolean}),
     "csr": scipy.sparse.csr_array,
     "coo": scipy.sparse.coo_matrix,
     "duplicates": with_duplicates,
@@ -121,6 +123,8 @@ BAD_INPUTS = {
     "strings: 'a' at row 290": spoiled(X, "a", object),
     "column 'name'": pd.DataFrame(X[:, :2]).assign(name="1"),
     "datetime": pd.DataFrame(X[:, :2]).assign(day=pd.Timestamp(0)),
+    "column 'day'.*Date": pl.DataFrame(X[:, :2]).with_columns(day=pl.date(2020, 1, 1)),
+    "column 'wait'": pl.DataFrame(X[:, :2]).with_columns(wait=pl.duration(days=1)),
     "complex": X + 0j,
     "ragged": [*X[:-1].tolist(), [1]],
     "masked": np.ma.masked_greater(X, 2),

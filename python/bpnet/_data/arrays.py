@@ -71,6 +71,13 @@ def as_array(name: str, data: Data) -> Array:
 def _convert(name: str, data: Data) -> Array:
     if hasattr(data, "iloc"):
         return _from_pandas(name, data)
+    if hasattr(data, "iter_columns"):  # polars would turn dates and times into whole numbers
+        for column in data.iter_columns():
+            if column.dtype.is_temporal():
+                found = f"values of type {column.dtype}"
+                raise TypeError(
+                    f"column {column.name!r} of {name} must hold real numbers, got {found}"
+                )
     for part in data if isinstance(data, list | tuple) else [data]:
         if hasattr(part, "mask") and np.ma.is_masked(part):
             raise ValueError(f"{name} has masked values: fill them in, or drop their rows")
