@@ -20,6 +20,7 @@ from support import (
 )
 
 import bpnet
+from bpnet._basics.threads import _container_quota
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs fork or interval timers")
 
@@ -66,6 +67,38 @@ def test_threads_that_train_one_learner_take_turns(both, make):
         errors = list(pool.map(lambda _: shared.run_epoch(*data), range(8)))
     assert sorted(errors) == sorted(serial.run_epoch(*data) for _ in range(8))
     np.testing.assert_equal(snapshot(shared), snapshot(serial))
+
+
+def test_threadpoolctls_limit_is_respected():
+    environment = {name: v for name, v in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    code = """
+        import bpnet, threadpoolctl
+        bpnet.set_threads(3)
+        with threadpoolctl.threadpool_limits(1):
+            print(bpnet.get_threads())
+        print(bpnet.get_threads(), len(threadpoolctl.threadpool_info()))
+    """
+    inside, outside, libraries = map(int, run_python(code, env=environment).split())
+    if libraries == 0 or os.cpu_count() == 1:
+        pytest.skip("threadpoolctl has nothing to limit here")
+    assert (inside, outside) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "max 100000\n"}, np.inf),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, np.inf),
+        ({}, np.inf),
+    ],
+)
+def test_a_containers_quota_is_read(tmp_path, files, cores):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert _container_quota(tmp_path) == cores
 
 
 @posix_only

@@ -2,25 +2,64 @@
 
 from __future__ import annotations
 
+import math
 import os
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar, copy_context
-from typing import TypeVar
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar
 
 from bpnet._basics.settings import count
 
 T = TypeVar("T")
 
 
-def _default_threads() -> int:
+def _affinity() -> int:
     usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else None
-    cores = len(usable) if usable else os.cpu_count() or 1
+    return len(usable) if usable else os.cpu_count() or 1
+
+
+def _asked_for(*variables: str) -> float:
+    """Return the first of these environment variables that gives a number of threads."""
     # OpenMP allows a list, with one number for each level of nesting.
-    cap = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return min(cores, int(cap)) if cap.isdecimal() and int(cap) > 0 else cores
+    values = (os.environ.get(name, "").partition(",")[0].strip() for name in variables)
+    return next((int(v) for v in values if v.isdecimal() and int(v) > 0), math.inf)
 
 
-_threads = _default_threads()
+def _container_quota(root: str = "/sys/fs/cgroup") -> float:
+    """Return the cores' worth of time that a container may use, under either cgroup version."""
+    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
+        with suppress(OSError, ValueError):  # no such file, or the word "max"
+            quota, period = map(int, " ".join(Path(root, n).read_text() for n in names).split())
+            if quota > 0:
+                return math.ceil(quota / period)
+    return math.inf
+
+
+_threads = int(min(_affinity(), _container_quota(), _asked_for("OMP_NUM_THREADS")))
+_blas_default = min(
+    _affinity(), _asked_for("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")
+)
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    controller = sys.modules["threadpoolctl"].ThreadpoolController()
+    return list(controller.select(user_api="blas").lib_controllers)
+
+
+def _threadpoolctl_limit() -> float:
+    """Follow the limit that threadpoolctl has put on NumPy's BLAS, if it has put one.
+
+    Registering with it would mean importing it first, which doubles the time to import bpnet.
+    """
+    if "threadpoolctl" not in sys.modules:
+        return math.inf
+    limit: float = min((each.num_threads for each in _blas_libraries()), default=math.inf)
+    return limit if limit < _blas_default else math.inf
 
 
 def set_threads(n: int) -> None:
@@ -33,8 +72,12 @@ def set_threads(n: int) -> None:
 
 
 def get_threads() -> int:
-    """Return the thread limit: by default the usable cores, capped by ``OMP_NUM_THREADS``."""
-    return _threads
+    """Return the thread limit.
+
+    By default it is the usable cores, capped by a container's CPU quota and by
+    ``OMP_NUM_THREADS``. Inside ``threadpoolctl.threadpool_limits`` it is at most that limit.
+    """
+    return int(min(_threads, _threadpoolctl_limit()))
 
 
 class Cancelled(BaseException):
