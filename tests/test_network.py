@@ -220,3 +220,30 @@ class TestPackage:
     def test_omp_num_threads_caps_the_default(self):
         environment = os.environ | {"OMP_NUM_THREADS": "1"}
         assert run_python("import bpnet; print(bpnet.get_threads())", env=environment) == "1\n"
+
+
+class TestAstype:
+    def test_the_copy_is_whole_and_apart(self, both):
+        network = regressor(both, dtype=np.float32, precision="bfloat16")
+        x, t = data_for(network, 9)
+        network.fit_scaling(pd.DataFrame(x, columns=list("abc")), t)
+        wide = network.astype(np.float64)
+        assert (type(wide), wide.dtype, wide.precision) == (type(network), np.float64, "full")
+        assert wide.input_names == ("a", "b", "c")
+        assert_close(wide.compute(x[0]), network.compute(x[0]), 1e-6)
+        same = network.astype("float32")
+        same.layers[0].weights[...] = 0
+        assert np.array_equal(wide.astype(np.float32).get_parameters(), network.get_parameters())
+
+    def test_a_fresh_network_stays_fresh(self):
+        network = regressor().astype(np.float32)
+        x, t = data_for(network, 9)
+        bpnet.train(bpnet.AdamLearning(network), 99 * x, t, epochs=1)
+        assert network.input_scaling is not None
+
+    def test_what_does_not_fit_is_refused(self):
+        network = regressor()
+        network.layers[0].weights[0, 0] = 1e60
+        for dtype, message in ((np.float32, "too large"), (int, "float64 or float32")):
+            with pytest.raises(ValueError, match=message):
+                network.astype(dtype)

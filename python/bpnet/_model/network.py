@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -202,6 +203,24 @@ class ActivationNetwork:
     def set_parameters(self, vector: Data) -> None:
         """Set what `get_parameters` returns. Under ``thresholds=False`` those stay zero."""
         self._state.change(lambda: self._state.set_parameters(vector))
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Return a copy whose parameters and arithmetic are float64 or float32.
+
+        Examples
+        --------
+        >>> ActivationNetwork(bpnet.TanhFunction(), 3, 2).astype(np.float32)
+        ActivationNetwork(TanhFunction(), 3, 2, dtype=np.float32)
+        """
+        twin, name = copy.copy(self), as_dtype(dtype).name
+        source = twin._state
+        described = describe_model(source) | {"dtype": name}
+        if name != "float32":
+            described["precision"] = "full"
+        twin._state = build_model(described, self._compiled)
+        if source.is_as_drawn():
+            twin._state.note_draw(range(len(source.layout.plans)))
+        return twin
 
     def fit_scaling(self, inputs: Data, targets: Data = None) -> None:
         """From now on standardise inputs like these, and give outputs in these targets' units.

@@ -188,7 +188,7 @@ class ModelState:
     def randomize(
         self, layers: Sequence[int], initializer: Initializer | None, rng: np.random.Generator
     ) -> None:
-        record, draws = self._record, list(self._record.draws)
+        record = self._record
         for index in layers:
             plan = self.layout.plans[index]
             chosen = initializer or record.initializer or default_initializer(plan.activation)
@@ -198,9 +198,14 @@ class ModelState:
                 if block.learns:
                     checked = as_finite(block.name, values, block.shape, self.layout.dtype)
                     block.view(self.parameters)[...] = checked
+        self.note_draw(layers)
+        self.amend(learned=record.learned and len(layers) < len(record.draws))
+
+    def note_draw(self, layers: Sequence[int]) -> None:
+        draws = list(self._record.draws)
+        for index in layers:
             draws[index] = self._checksum(index)
-        learned = record.learned and len(layers) < len(draws)
-        self.record = record._replace(draws=tuple(draws), learned=learned)
+        self.amend(draws=tuple(draws))
 
     def is_as_drawn(self) -> bool:
         """Whether the weights and thresholds are still those that the initializer last drew."""
