@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
-from support import LEARNERS, assert_close, data_for, small_network, snapshot
+from support import LEARNERS, OwnSteps, assert_close, data_for, small_network, snapshot
 
 import bpnet
 
@@ -247,3 +247,14 @@ class TestDivergence:
                 teacher.run(x, t)
         np.testing.assert_equal(snapshot(teacher), before)
         assert np.isfinite(before["parameters"]).all()
+
+
+@pytest.mark.parametrize("make", [*LEARNERS.values(), OwnSteps], ids=[*LEARNERS, "steps"])
+@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csr_array])
+def test_run_takes_a_sparse_row(both, make, kind):
+    sparse, dense = make(small_network(both)), make(small_network(both))
+    x = np.maximum(X[:4], 0)
+    for row in range(4):
+        assert sparse.run(kind(x)[row], kind(T)[row]) == pytest.approx(dense.run(x[row], T[row]))
+    assert_close(sparse.network.get_parameters(), dense.network.get_parameters(), 1e-12)
+    assert_close(sparse.network.output, dense.network.output, 1e-12)

@@ -200,13 +200,17 @@ def target_names(schema: Schema, targets: Data) -> Names:
 
 def as_row(name: str, data: Data, *widths: int) -> Array:
     """Return one sample's values as a matrix of one row. A lone number is a vector of one."""
+    if hasattr(data, "tocsr") and data.shape[:-1] in ((), (1,)):
+        data = data.toarray().ravel()
     vector = as_array(name, data)
     if vector.ndim > 1 or vector.size not in widths:
         raise wrong_shape(name, vector.shape, 0, f"a vector of length {widths[0]}")
     return vector.reshape(1, -1)
 
 
-def as_input_row(schema: Schema, input: Data) -> Array:
+def as_input_row(schema: Schema, input: Data) -> Matrix:
+    if hasattr(input, "tocsr") and input.shape in ((1, width := schema.inputs_count), (width,)):
+        return Sparse("input", input.reshape(1, width))
     check_names(schema.input_names, row_names(input))
     return as_row("input", input, schema.inputs_count)
 
