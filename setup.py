@@ -25,6 +25,8 @@ KERNELS = {"baseline": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
     KERNELS["avx2"] = ["-mavx2", "-mfma"]
     KERNELS["avx512"] = [*KERNELS["avx2"], "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"]
+    # Compilers emit these instructions only where asked, and the core asks the CPU first.
+    KERNELS["avx512"].append("-mavx512bf16")
 
 
 class BuildKernels(build_ext):

@@ -25,7 +25,8 @@ def module_of(path):
 
 
 def cimports_of(path):
-    lines = re.findall(r"^\s*(?:from|cimport) +(bpcore\S*|\.\S*)", path.read_text("utf-8"), re.M)
+    pattern = r"^\s*(?:from(?= +\S+ +cimport)|cimport) +(bpcore\S*|\.\S*)"
+    lines = re.findall(pattern, path.read_text("utf-8"), re.M)
     assert all(re.fullmatch(r"bpcore\.\w+\.\w+", line) for line in lines), "name the whole module"
     return {line.removeprefix("bpcore.") for line in lines}
 

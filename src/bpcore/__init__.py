@@ -4,9 +4,9 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from bpcore.cpu import supported_kernels
+from bpcore.cpu import runs_bfloat16_faster, supported_kernels
 
-__all__ = ["choose_kernel", "load", "supported_kernels"]
+__all__ = ["choose_kernel", "has_fast_bfloat16", "load", "supported_kernels"]
 
 
 def choose_kernel(wanted: str | None) -> str:
@@ -18,6 +18,11 @@ def choose_kernel(wanted: str | None) -> str:
             f"are {', '.join(supported)}"
         )
     return wanted or supported[-1]
+
+
+def has_fast_bfloat16(kernel: str) -> bool:
+    """Whether this kernel, on this CPU, uses bfloat16 products where a network allows them."""
+    return kernel == "avx512" and runs_bfloat16_faster()
 
 
 def load(kernel: str, dtype: str) -> Any:

@@ -35,5 +35,10 @@ def print_config(kernel: str) -> None:
 
 
 def show_config() -> None:
-    """Print the version, the kernel in use and the number of threads."""
-    print_config(kernel_name())
+    """Print the version, the kernel, the number of threads, and whether bfloat16 is fast here."""
+    import bpcore
+
+    kernel = kernel_name()
+    print_config(kernel)
+    fast = bpcore.has_fast_bfloat16(kernel)
+    print("bfloat16:", "fast" if fast else "not faster on this kernel and CPU, so float32 is used")

@@ -3,6 +3,7 @@
 # Rows do not depend on one another, so threads each take a span of them. A span starts at a
 # multiple of LANES rows, which keeps the flat passes over one span out of the next.
 
+from bpcore.batch.precision cimport RoundedLayer
 from bpcore.batch.sparse cimport stays_sparse
 from bpcore.data.source cimport Source, view_in_place
 from bpcore.linalg.matrix cimport Matrix
@@ -42,6 +43,7 @@ cdef struct Chunk:
     real* staged  # room for inputs that cannot be read in place
     Signals* signals  # for each layer
     real** dropped_out  # what each layer hands on: its outputs, after any dropout
+    const RoundedLayer* rounded  # for each layer; or NULL
     Dropout dropout
     intp first_in_batch
 
@@ -107,7 +109,7 @@ cdef inline int open_chunk(
     cdef bint is_output, learns = uses & WITH_BACKWARD, drops = uses & WITH_DROPOUT
     chunk.call, chunk.network, chunk.source, chunk.capacity = call, network, source, capacity
     chunk.sparse = stays_sparse(source) and not uses & WITH_DENSE_INPUTS
-    chunk.dropout = Dropout(0, 0, 1)
+    chunk.rounded, chunk.dropout = NULL, Dropout(0, 0, 1)
     chunk.row_numbers = <intp*>allocate_zeroed(arena, capacity * sizeof(intp))
     chunk.staged = allocate(arena, 0 if chunk.sparse else capacity * padded_stride(source.columns))
     chunk.signals = <Signals*>allocate_zeroed(arena, network.depth * sizeof(Signals))

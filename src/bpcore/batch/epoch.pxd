@@ -12,7 +12,9 @@ from bpcore.batch.chunk cimport (
 )
 from bpcore.batch.gradients cimport GradientPass, sum_gradient_and_step
 from bpcore.batch.optimizers cimport OptimizerSteps, Rule, open_steps, prepare_steps
-from bpcore.batch.passes cimport allocate_transposed, backward, forward
+from bpcore.batch.passes cimport backward, forward
+from bpcore.batch.precision cimport RoundedWeights, open_rounded_weights, round_weights
+from bpcore.batch.workspace cimport Workspace, open_workspace
 from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows, weight_unit
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.linalg.matvec cimport matvec
@@ -42,7 +44,8 @@ cdef struct Batches:
     real* losses
     double* weights
     double weight_unit  # what the samples' weights are divided by
-    real** transposed  # for each thread
+    RoundedWeights rounded
+    Workspace* workspaces  # for each thread
 
 
 # What an epoch reports. The last two are filled if the rule `reports_batches`: sums over the
@@ -70,9 +73,11 @@ cdef inline int open_batches(
     b.targets = allocate(&call.arena, rows * outputs)
     b.losses = allocate(&call.arena, rows * outputs)
     b.weights = <double*>allocate_zeroed(&call.arena, rows * sizeof(double))
-    b.transposed = <real**>allocate_zeroed(&call.arena, call.threads * sizeof(real*))
+    open_rounded_weights(&b.rounded, call, network, &samples.inputs, batch, True)
+    b.chunk.rounded = b.rounded.layers
+    b.workspaces = <Workspace*>allocate_zeroed(&call.arena, call.threads * sizeof(Workspace))
     for i in range(call.threads):
-        b.transposed[i] = allocate_transposed(&b.chunk, 1)
+        open_workspace(&b.workspaces[i], &b.chunk, True, 1)
     cdef real* ones = allocate(&call.arena, rows)
     for i in range(rows):
         ones[i] = 1
@@ -96,7 +101,7 @@ cdef inline void propagate_part(void* job, intp part) noexcept nogil:
     cdef Matrix targets = Matrix(b.targets + at, span.rows, output.stride, output.stride)
     if not (
         gather_targets(b.samples, &b.objective.limits, chunk.row_numbers + span.first, targets)
-        and forward(chunk, span)
+        and forward(chunk, span, &b.workspaces[part])
     ):
         counter_store(&b.call.abandoned, 1)
         return
@@ -105,12 +110,12 @@ cdef inline void propagate_part(void* job, intp part) noexcept nogil:
         NULL if b.samples.weights == NULL else b.weights + span.first, b.losses + at,
     )
     if b.learns:
-        backward(chunk, span, b.transposed[part])
+        backward(chunk, span, &b.workspaces[part])
 
 
 cdef inline void gradient_part(void* job, intp part) noexcept nogil:
     cdef Batches* b = <Batches*>job
-    sum_gradient_and_step(&b.gradient, part, b.call.threads)
+    sum_gradient_and_step(&b.gradient, part, b.call.threads, &b.workspaces[part])
 
 
 cdef inline double propagate(Batches* b, intp first, intp end, double* weight) noexcept nogil:
@@ -195,6 +200,7 @@ cdef inline int learn_in_batches(
         loss = weight = 0
         b.weight_unit = weight_unit(samples, start, end)
         b.chunk.dropout = dropout_at(rule.dropout, rule.seed, <uint32_t>(totals.steps + 1))
+        round_weights(&b.rounded)
         while first < end:
             b.chunk.first_in_batch = first - start
             loss += propagate(&b, first, end, &weight)

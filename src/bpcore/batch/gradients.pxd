@@ -8,15 +8,20 @@ from libc.string cimport memset
 from bpcore.batch.chunk cimport Chunk, Span, inputs_of
 from bpcore.batch.optimizers cimport OptimizerStep, OptimizerSteps, apply_step, prefetch_step
 from bpcore.batch.passes cimport must_stop
+from bpcore.batch.precision cimport is_rounded
 from bpcore.batch.sparse cimport add_sparse_errors
+from bpcore.batch.workspace cimport Workspace
 from bpcore.linalg.matmul cimport (
     BLOCK_VALUES, TILE_COLUMNS, TILE_ROWS, Product, matmul, matmul_panel, panel_columns, subproduct,
 )
 from bpcore.linalg.matrix cimport Matrix
+from bpcore.linalg.packing cimport pair_rows, pairs_in
 from bpcore.linalg.vecmat cimport vecmat
 from bpcore.model.network cimport Block, Layer, errors_of_vector
 from bpcore.model.signals cimport Signals
-from bpcore.simd.vector cimport L3_VALUES, intp, last_vector, load, masked, real, store, tail_mask
+from bpcore.simd.vector cimport (
+    L3_VALUES, intp, last_vector, load, masked, padded_stride, real, store, tail_mask,
+)
 
 cdef enum:
     # Rows of W that take their step together: whole tiles of either height, or of this one.
@@ -65,8 +70,19 @@ cdef inline void matmul_and_step(
         first = end
 
 
+cdef inline void round_signals(
+    Product* p, Matrix down, Matrix across, const Workspace* workspace
+) noexcept nogil:
+    """Make the product downᵀ · across read bfloat16 copies of both."""
+    p.in_pairs, p.depth = True, pairs_in(down.rows)
+    p.a, p.a_depth = workspace.a, padded_stride(down.columns)
+    p.b, p.b_stride = workspace.b, padded_stride(across.columns)
+    pair_rows(down, workspace.a, p.a_depth)
+    pair_rows(across, workspace.b, p.b_stride)
+
+
 cdef inline void weights_gradient(
-    const GradientPass* g, intp index, intp first, intp end
+    const GradientPass* g, intp index, intp first, intp end, const Workspace* workspace
 ) noexcept nogil:
     """Sum the errors of the rows of a layer's matrix from `first` up to `end`, and step."""
     cdef const Chunk* chunk = g.chunk
@@ -90,8 +106,11 @@ cdef inline void weights_gradient(
         down, across = deltas, down
     cdef Product product = Product(
         summed.rows, summed.columns, chunk.rows, down.values + first, 1, down.stride,
-        across.values, across.stride, NULL, summed.stride, summed.values, summed.stride,
+        across.values, across.stride, NULL, summed.stride, summed.values, summed.stride, False,
     )
+    if is_rounded(chunk.rounded, index):
+        down.values, down.columns = down.values + first, summed.rows
+        round_signals(&product, down, across, workspace)
     if g.continues:
         product.start = summed.values
     if step == NULL:
@@ -115,7 +134,9 @@ cdef inline void vector_gradient(
         apply_step(step, &summed, block.at, 0)
 
 
-cdef inline void sum_gradient_and_step(const GradientPass* g, intp part, intp parts) noexcept nogil:
+cdef inline void sum_gradient_and_step(
+    const GradientPass* g, intp part, intp parts, const Workspace* workspace
+) noexcept nogil:
     """Do one thread's share: some rows of every matrix, and some layers' vectors."""
     cdef const Chunk* chunk = g.chunk
     cdef const Layer* layer
@@ -131,7 +152,7 @@ cdef inline void sum_gradient_and_step(const GradientPass* g, intp part, intp pa
             each = ((layer.rows + parts - 1) // parts + TILE_ROWS - 1) // TILE_ROWS * TILE_ROWS
             first, end = part * each, min((part + 1) * each, layer.rows)
         if first < end and layer.weights.learns:
-            weights_gradient(g, index, first, end)
+            weights_gradient(g, index, first, end, workspace)
         if part != parts - 1:  # the last share of rows is the smallest
             continue
         s = &chunk.signals[index]

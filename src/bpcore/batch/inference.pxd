@@ -4,6 +4,8 @@ from libc.stdint cimport int64_t
 
 from bpcore.batch.chunk cimport Chunk, Span, bounded_rows, locate_inputs, open_chunk
 from bpcore.batch.passes cimport forward
+from bpcore.batch.precision cimport RoundedWeights, open_rounded_weights, round_weights
+from bpcore.batch.workspace cimport Workspace, open_workspace
 from bpcore.data.source cimport Scaling, Source, write_outputs
 from bpcore.model.network cimport Network
 from bpcore.model.signals cimport Signals
@@ -23,6 +25,7 @@ cdef enum:
 
 cdef struct Inference:
     Chunk* chunks  # for each thread
+    Workspace* workspaces  # likewise
     const Scaling* scaling
     real* outputs
     int64_t next_row, saw_non_finite
@@ -41,14 +44,14 @@ cdef inline intp inference_threads(const Network* network, intp rows) noexcept n
     return <intp>min(<double>chunks, useful)
 
 
-cdef inline bint forward_from(Chunk* chunk, intp first) noexcept nogil:
+cdef inline bint forward_from(Chunk* chunk, intp first, const Workspace* workspace) noexcept nogil:
     """Compute the chunk of the source's rows that starts at `first`."""
     cdef intp row
     chunk.rows = min(chunk.capacity, chunk.source.rows - first)
     for row in range(chunk.rows):
         chunk.row_numbers[row] = first + row
     locate_inputs(chunk, NULL, first)
-    return forward(chunk, Span(0, chunk.rows))
+    return forward(chunk, Span(0, chunk.rows), workspace)
 
 
 cdef inline void compute_part(void* job, intp part) noexcept nogil:
@@ -59,7 +62,7 @@ cdef inline void compute_part(void* job, intp part) noexcept nogil:
     while first < chunk.source.rows and not is_abandoned(chunk.call, 0):
         if part == 0:
             poll_periodically(chunk.call, chunk.capacity * chunk.network.size)
-        if not forward_from(chunk, first):
+        if not forward_from(chunk, first, &inference.workspaces[part]):
             counter_store(&inference.saw_non_finite, 1)
         write_outputs(
             inference.scaling, last.outputs, chunk.rows, last.stride,
@@ -73,9 +76,17 @@ cdef inline bint compute_rows(
 ) except -1 nogil:
     """Fill `outputs`; False if an input may not be finite."""
     cdef intp part, rows = inference_rows(network, source.rows)
-    cdef Inference inference = Inference(NULL, scaling, outputs, 0, 0)
+    cdef Inference inference = Inference(NULL, NULL, scaling, outputs, 0, 0)
+    cdef RoundedWeights rounded
+    open_rounded_weights(&rounded, call, network, source, source.rows, False)
     inference.chunks = <Chunk*>allocate_zeroed(&call.arena, call.threads * sizeof(Chunk))
+    inference.workspaces = <Workspace*>allocate_zeroed(
+        &call.arena, call.threads * sizeof(Workspace)
+    )
     for part in range(call.threads):
         open_chunk(&inference.chunks[part], call, network, source, rows, 0)
+        inference.chunks[part].rounded = rounded.layers
+        open_workspace(&inference.workspaces[part], &inference.chunks[part], False, network.depth)
+    round_weights(&rounded)
     run_in_parallel(call, compute_part, &inference)
     return not inference.saw_non_finite

@@ -8,7 +8,8 @@ from bpcore.batch.chunk cimport (
     signals_of,
 )
 from bpcore.batch.inference cimport forward_from
-from bpcore.batch.passes cimport allocate_transposed, back_propagate_rows, backward, forward
+from bpcore.batch.passes cimport back_propagate_rows, backward, forward
+from bpcore.batch.workspace cimport Workspace, open_workspace
 from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows
 from bpcore.data.source cimport Source
 from bpcore.linalg.matrix cimport Matrix
@@ -22,7 +23,7 @@ from bpcore.simd.vector cimport all_finite, intp, real
 
 
 cdef inline void differentiate_output(
-    const Chunk* chunk, intp output, real* transposed
+    const Chunk* chunk, intp output, const Workspace* workspace
 ) noexcept nogil:
     """Make each layer's δ the derivative of one output by its sums."""
     cdef const Network* network = chunk.network
@@ -33,7 +34,7 @@ cdef inline void differentiate_output(
     for row in range(chunk.rows):
         last.errors[row * last.stride + output] = 1
     differentiate(&last_layer(network).activation, &last)
-    backward(chunk, span, transposed)
+    backward(chunk, span, workspace)
 
 
 cdef inline int fill_input_jacobians(
@@ -42,16 +43,17 @@ cdef inline int fill_input_jacobians(
     cdef intp output, outputs = last_layer(network).neurons, width = source.columns, first = 0
     cdef Chunk chunk
     open_chunk(&chunk, call, network, source, chunk_rows(network, source.rows), WITH_BACKWARD)
-    cdef real* transposed = allocate_transposed(&chunk, 0)
+    cdef Workspace workspace
+    open_workspace(&workspace, &chunk, False, 0)
     cdef Matrix target
     while first < source.rows:
-        forward_from(&chunk, first)
+        forward_from(&chunk, first, &workspace)
         for output in range(outputs):
-            differentiate_output(&chunk, output, transposed)
+            differentiate_output(&chunk, output, &workspace)
             target = Matrix(
                 jacobians + (first * outputs + output) * width, chunk.rows, width, outputs * width
             )
-            back_propagate_rows(&chunk, 0, Span(0, chunk.rows), target, transposed)
+            back_propagate_rows(&chunk, 0, Span(0, chunk.rows), target, &workspace)
             poll_periodically(call, chunk.rows * network.size)
             if call.abandoned:
                 return 0
@@ -98,7 +100,8 @@ cdef inline bint fill_linearization(
     cdef intp rows = chunk_rows(network, samples.count), parameters = public_size(network)
     cdef Chunk chunk
     open_chunk(&chunk, call, network, &samples.inputs, rows, WITH_BACKWARD | WITH_DENSE_INPUTS)
-    cdef real* transposed = allocate_transposed(&chunk, 1)
+    cdef Workspace workspace
+    open_workspace(&workspace, &chunk, False, 1)
     cdef Matrix targets = Matrix(allocate(&call.arena, rows * outputs), rows, outputs, outputs)
     cdef double* weights = <double*>allocate_zeroed(&call.arena, rows * sizeof(double))
     cdef const real* y = chunk.signals[network.depth - 1].outputs
@@ -112,11 +115,11 @@ cdef inline bint fill_linearization(
         if not (
             gather_targets(samples, &objective.limits, chunk.row_numbers, targets)
             and all_finite(targets.values, chunk.rows * outputs)
-            and forward(&chunk, Span(0, chunk.rows))
+            and forward(&chunk, Span(0, chunk.rows), &workspace)
         ):
             return False
         for output in range(outputs):
-            differentiate_output(&chunk, output, transposed)
+            differentiate_output(&chunk, output, &workspace)
             for row in range(chunk.rows):
                 factor = 1 if samples.weights == NULL else sqrt(weights[row])
                 at = row * outputs + output

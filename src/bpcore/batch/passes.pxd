@@ -1,27 +1,25 @@
 # A chunk of rows on its way forward and backward through the network, by matrix products.
 
 from bpcore.batch.chunk cimport Chunk, Span, inputs_of, signals_of
+from bpcore.batch.precision cimport is_rounded
 from bpcore.batch.sparse cimport sparse_sums
+from bpcore.batch.workspace cimport ROWS_TO_TRANSPOSE, Workspace, transposed_inputs
 from bpcore.data.source cimport gather
-from bpcore.linalg.matmul cimport TILE_COLUMNS, Product, matmul, transpose
+from bpcore.linalg.matmul cimport Product, matmul
 from bpcore.linalg.matmul_transposed cimport TransposedProduct, matmul_transposed
 from bpcore.linalg.matrix cimport Matrix
+from bpcore.linalg.packing cimport pair_columns, transpose
 from bpcore.model.activations cimport activate, differentiate
 from bpcore.model.dense cimport back_propagate, weighted_sums
 from bpcore.model.dropout cimport apply_dropout
 from bpcore.model.network cimport Layer, Network, thresholds_in, weights_in
 from bpcore.model.signals cimport Signals
-from bpcore.runtime.arena cimport allocate
 from bpcore.runtime.call cimport is_abandoned
-from bpcore.simd.vector cimport LINE, intp, is_finite, padded, padded_stride, real
+from bpcore.simd.vector cimport intp, is_finite, padded_stride, real
 
 cdef enum:
-    # With fewer rows than this, transposing W costs more than dot products lose.
-    ROWS_TO_TRANSPOSE = 16
     # One neuron with so few inputs is summed sooner by a tile than across lanes.
     FEW_INPUTS = 12
-    # A transposed piece of W stays in the L2 cache, beside the errors that it multiplies.
-    TRANSPOSED_VALUES = 64 * 1024 // 64 * LINE
 
 
 cdef inline bint must_stop(const Chunk* chunk, const Layer* layer) noexcept nogil:
@@ -29,27 +27,43 @@ cdef inline bint must_stop(const Chunk* chunk, const Layer* layer) noexcept nogi
     return is_abandoned(chunk.call, chunk.rows * layer.rows * layer.stride)
 
 
-cdef inline void weighted_sums_of_rows(
-    const Chunk* chunk, const Layer* layer, Matrix x, Matrix sums
+cdef inline void matmul_rounded(
+    Matrix a, const Matrix* b, const real* start, Matrix c, const Workspace* workspace
 ) noexcept nogil:
+    """c = start + a · b, for a matrix b that is already rounded."""
+    cdef intp stride = padded_stride(b.rows)
+    cdef Product product = Product(
+        c.rows, c.columns, b.rows, workspace.a, stride, 1, b.values, b.stride, start, 0,
+        c.values, c.stride, True,
+    )
+    pair_columns(a, workspace.a, stride)
+    matmul(&product)
+
+
+cdef inline void weighted_sums_of_rows(
+    const Chunk* chunk, intp index, Matrix x, Matrix sums, const Workspace* workspace
+) noexcept nogil:
+    cdef const Layer* layer = &chunk.network.layers[index]
     cdef Matrix weights = weights_in(layer, chunk.network.parameters)
     cdef const real* thresholds = thresholds_in(layer, chunk.network.parameters)
     cdef Product product
-    if chunk.rows == 1:
+    if is_rounded(chunk.rounded, index):
+        matmul_rounded(x, &chunk.rounded[index].forward, thresholds, sums, workspace)
+    elif chunk.rows == 1:
         weighted_sums(chunk.network, layer, x.values, sums.values)
     elif layer.by_neuron and (layer.sums > 1 or layer.inputs > FEW_INPUTS):
         matmul_transposed(TransposedProduct(x, weights, thresholds, sums.values, sums.stride, 1))
     else:
         product = Product(
             x.rows, layer.sums, layer.inputs, x.values, x.stride, 1,
-            weights.values, weights.stride, thresholds, 0, sums.values, sums.stride,
+            weights.values, weights.stride, thresholds, 0, sums.values, sums.stride, False,
         )
         if layer.by_neuron:  # a single row, which serves as a column
             product.b_stride = 1
         matmul(&product)
 
 
-cdef inline bint forward(const Chunk* chunk, Span span) noexcept nogil:
+cdef inline bint forward(const Chunk* chunk, Span span, const Workspace* workspace) noexcept nogil:
     """Compute a span's outputs; False if an input may not be finite."""
     cdef const Network* network = chunk.network
     cdef const Layer* layer
@@ -69,7 +83,7 @@ cdef inline bint forward(const Chunk* chunk, Span span) noexcept nogil:
                 layer, network.parameters, chunk.source, chunk.row_numbers + span.first, sums
             )
         else:
-            weighted_sums_of_rows(chunk, layer, inputs_of(chunk, index, span), sums)
+            weighted_sums_of_rows(chunk, index, inputs_of(chunk, index, span), sums, workspace)
         if index == 0:
             for row in range(span.rows):
                 finite &= is_finite(s.sums[row * s.sums_stride])
@@ -82,25 +96,8 @@ cdef inline bint forward(const Chunk* chunk, Span span) noexcept nogil:
     return finite
 
 
-cdef inline intp transposed_inputs(const Layer* layer) noexcept nogil:
-    """How many inputs' weights are transposed at a time."""
-    cdef intp panels = max(1, TRANSPOSED_VALUES // (padded(layer.sums) * TILE_COLUMNS))
-    return min(panels * TILE_COLUMNS, padded(layer.inputs))
-
-
-cdef inline real* allocate_transposed(const Chunk* chunk, intp first_layer) except NULL nogil:
-    """Return the room that one thread needs for `backward`."""
-    cdef const Layer* layer
-    cdef intp index, size = 0
-    for index in range(first_layer, chunk.network.depth):
-        layer = &chunk.network.layers[index]
-        if chunk.capacity >= ROWS_TO_TRANSPOSE and not layer.by_neuron:
-            size = max(size, padded(layer.sums) * padded_stride(transposed_inputs(layer)))
-    return allocate(&chunk.call.arena, size)
-
-
 cdef inline void back_propagate_rows(
-    const Chunk* chunk, intp index, Span span, Matrix errors, real* transposed
+    const Chunk* chunk, intp index, Span span, Matrix errors, const Workspace* workspace
 ) noexcept nogil:
     """errors = δ W, for the inputs of one layer."""
     cdef const Layer* layer = &chunk.network.layers[index]
@@ -109,26 +106,28 @@ cdef inline void back_propagate_rows(
     cdef Matrix deltas = Matrix(s.deltas, span.rows, layer.sums, s.sums_stride)
     cdef Product product = Product(
         span.rows, layer.inputs, layer.sums, deltas.values, deltas.stride, 1,
-        weights.values, weights.stride, NULL, 0, errors.values, errors.stride,
+        weights.values, weights.stride, NULL, 0, errors.values, errors.stride, False,
     )
     cdef intp first = 0, step
-    if layer.by_neuron:
+    if is_rounded(chunk.rounded, index):
+        matmul_rounded(deltas, &chunk.rounded[index].backward, NULL, errors, workspace)
+    elif layer.by_neuron:
         matmul(&product)
     elif chunk.rows < ROWS_TO_TRANSPOSE:
         matmul_transposed(TransposedProduct(weights, deltas, NULL, errors.values, 1, errors.stride))
     else:
         step = transposed_inputs(layer)
-        product.b, product.b_stride = transposed, padded_stride(step)
+        product.b, product.b_stride = workspace.b, padded_stride(step)
         while first < layer.inputs:
             piece.values = weights.values + first * weights.stride
             product.columns = piece.rows = min(step, layer.inputs - first)
             product.c = errors.values + first
-            transpose(&piece, transposed, product.b_stride)
+            transpose(piece, workspace.b, product.b_stride)
             matmul(&product)
             first += step
 
 
-cdef inline void backward(const Chunk* chunk, Span span, real* transposed) noexcept nogil:
+cdef inline void backward(const Chunk* chunk, Span span, const Workspace* workspace) noexcept nogil:
     """Find every layer's δ from the output layer's."""
     cdef const Layer* layer
     cdef Signals s
@@ -142,7 +141,7 @@ cdef inline void backward(const Chunk* chunk, Span span, real* transposed) noexc
         else:
             back_propagate_rows(
                 chunk, index + 1, span, Matrix(s.errors, span.rows, layer.neurons, s.stride),
-                transposed,
+                workspace,
             )
         if chunk.dropped_out[index] != chunk.signals[index].outputs:
             apply_dropout(

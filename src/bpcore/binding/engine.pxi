@@ -2,6 +2,8 @@
 
 from threading import Thread
 
+from bpcore import cpu
+
 cimport cython
 cimport numpy as cnp
 from cpython.pystate cimport PyThreadState
@@ -38,6 +40,7 @@ from bpcore.per_sample.updates cimport Rates
 from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed, release, swap_pieces
 from bpcore.runtime.call cimport Call, PyThread_get_thread_ident, run_helper
 from bpcore.runtime.system cimport FLUSH_TO_ZERO, counter_store, float_mode, set_float_mode
+from bpcore.simd.bfloat16 cimport HAS_BFLOAT16
 from bpcore.simd.vector cimport (
     LANES, LINE, all_finite, intp, is_finite, last_vector, padded, real, splat, store,
 )
@@ -204,6 +207,11 @@ cdef class Engine:
     cdef Samples read_samples(self, samples) except *:
         return as_samples(samples, &self.network, self.input_scaling, self.output_scaling)
 
+    cdef bint allows_bfloat16(self) except -1:
+        if not HAS_BFLOAT16 or self.model.precision != "bfloat16":
+            return False
+        return cpu.runs_bfloat16_faster()
+
     cdef double unless_diverged(self, double loss, const real* memory, intp arrays) noexcept nogil:
         cdef intp array
         for array in range(arrays):
@@ -219,6 +227,7 @@ cdef class Engine:
             return True
         cdef intp threads = inference_threads(&self.network, source.rows)
         cdef CallScope scope = CallScope(self.model, threads, False)
+        scope.call.allows_bfloat16 = self.allows_bfloat16()
         try:
             scope.open(&self.call_scratch)
             with nogil:
@@ -262,6 +271,7 @@ cdef class Engine:
         cdef Totals totals = Totals(0, steps, 0, 0)
         cdef intp threads = batch_threads(&self.network, settings.batch_size, rows.count)
         cdef CallScope scope = CallScope(self.model, threads, True)
+        scope.call.allows_bfloat16 = self.allows_bfloat16()
         try:
             scope.open(&self.call_scratch)
             with nogil:

@@ -3,10 +3,10 @@
 # Each element is summed in the order of the depth, whatever tile or block it falls in, so
 # dividing a product among threads does not change its bits.
 
-from bpcore.linalg.matrix cimport Matrix
+from bpcore.simd.bfloat16 cimport HAS_BFLOAT16, madd_pairs, splat_pair
 from bpcore.simd.vector cimport (
-    L2_VALUES, L3_VALUES, LANE_BITS, LANES, LINE, REGISTERS, empty_sum, evens, inlined, intp, load,
-    madd, odds, outlined, padded, prefetch_far, real, splat, store, store_first, vec, vectors_in,
+    L2_VALUES, L3_VALUES, LANES, LINE, REGISTERS, empty_sum, inlined, intp, load, madd, outlined,
+    prefetch_far, real, splat, store, store_first, vec, vectors_in,
 )
 
 
@@ -21,6 +21,7 @@ cdef struct Product:
     intp start_stride  # 0 adds the same row to all
     real* c
     intp c_stride
+    bint in_pairs  # a and b hold pairs of bfloat16 values, and `depth` counts pairs
 
 
 cdef enum:
@@ -41,7 +42,7 @@ cdef enum:
 
 
 cdef inline inlined tile(
-    const Product* p, int rows, int vectors, intp row, bint is_far
+    const Product* p, int rows, int vectors, intp row, bint is_far, bint in_pairs
 ) noexcept nogil:
     cdef vec sums[NARROW_ROWS][TILE_VECTORS]
     cdef vec[TILE_VECTORS] across
@@ -68,9 +69,12 @@ cdef inline inlined tile(
         for v in range(vectors):
             across[v] = load(b + v * LANES)
         for r in range(rows):
-            value = splat(a[r * a_row])
+            value = splat_pair(a + r * a_row) if in_pairs else splat(a[r * a_row])
             for v in range(vectors):
-                sums[r][v] = madd(value, across[v], sums[r][v])
+                if in_pairs:
+                    sums[r][v] = madd_pairs(value, across[v], sums[r][v])
+                else:
+                    sums[r][v] = madd(value, across[v], sums[r][v])
         a += a_depth
         b += b_stride
     for r in range(rows):
@@ -85,37 +89,46 @@ cdef inline inlined tile(
             store_first(c + r * c_stride, sums[r][vectors - 1], tail)
 
 
-cdef inline inlined tile_down(const Product* p, int vectors, bint is_far) noexcept nogil:
+cdef inline inlined tile_down(
+    const Product* p, int vectors, bint is_far, bint in_pairs
+) noexcept nogil:
     cdef int most = NARROW_ROWS if 2 * vectors <= TILE_VECTORS else TILE_ROWS
     cdef intp row = 0
     # Eight rows run better as 4 + 4 than as 6 + 2.
     while p.rows - row >= most and (most == 8 or p.rows - row != 8):
-        tile(p, most, vectors, row, is_far)
+        tile(p, most, vectors, row, is_far, in_pairs)
         row += most
     while p.rows - row >= 4:
-        tile(p, 4, vectors, row, is_far)
+        tile(p, 4, vectors, row, is_far, in_pairs)
         row += 4
     if p.rows - row == 3:
-        tile(p, 3, vectors, row, is_far)
+        tile(p, 3, vectors, row, is_far, in_pairs)
     elif p.rows - row == 2:
-        tile(p, 2, vectors, row, is_far)
+        tile(p, 2, vectors, row, is_far, in_pairs)
     elif p.rows - row == 1:
-        tile(p, 1, vectors, row, is_far)
+        tile(p, 1, vectors, row, is_far, in_pairs)
+
+
+cdef inline inlined tile_panel(const Product* p, bint in_pairs) noexcept nogil:
+    cdef intp vectors = vectors_in(p.columns)
+    if vectors == TILE_VECTORS and p.depth * p.b_stride > FAR_VALUES:
+        tile_down(p, TILE_VECTORS, True, in_pairs)
+    elif vectors == TILE_VECTORS:
+        tile_down(p, TILE_VECTORS, False, in_pairs)
+    elif vectors == 1:
+        tile_down(p, 1, False, in_pairs)
+    elif TILE_VECTORS == 4 and vectors == 2:
+        tile_down(p, 2, False, in_pairs)
+    elif TILE_VECTORS == 4:
+        tile_down(p, 3, False, in_pairs)
 
 
 cdef inline outlined matmul_panel(const Product* p) noexcept nogil:
     """Multiply a product that is at most TILE_COLUMNS wide."""
-    cdef intp vectors = vectors_in(p.columns)
-    if vectors == TILE_VECTORS and p.depth * p.b_stride > FAR_VALUES:
-        tile_down(p, TILE_VECTORS, True)
-    elif vectors == TILE_VECTORS:
-        tile_down(p, TILE_VECTORS, False)
-    elif vectors == 1:
-        tile_down(p, 1, False)
-    elif TILE_VECTORS == 4 and vectors == 2:
-        tile_down(p, 2, False)
-    elif TILE_VECTORS == 4:
-        tile_down(p, 3, False)
+    if HAS_BFLOAT16 and p.in_pairs:
+        tile_panel(p, True)
+    else:
+        tile_panel(p, False)
 
 
 cdef inline Product subproduct(
@@ -156,22 +169,3 @@ cdef inline outlined matmul(const Product* p) noexcept nogil:
             column += panel.columns
         block.start, block.start_stride = p.c, p.c_stride
         first += depth
-
-
-cdef inline outlined transpose(const Matrix* m, real* target, intp stride) noexcept nogil:
-    """Write the transpose, with its rows and its columns both padded to whole vectors."""
-    cdef vec[LANES] square, shuffled
-    cdef intp row, column
-    cdef int i
-    for row from 0 <= row < m.rows by LANES:
-        for column from 0 <= column < padded(m.columns) by LANES:
-            for i in range(LANES):
-                square[i] = load(m.values + min(row + i, m.rows - 1) * m.stride + column)
-            for _ in range(LANE_BITS):
-                for i in range(LANES // 2):
-                    shuffled[i] = evens(square[2 * i], square[2 * i + 1])
-                    shuffled[LANES // 2 + i] = odds(square[2 * i], square[2 * i + 1])
-                for i in range(LANES):
-                    square[i] = shuffled[i]
-            for i in range(LANES):
-                store(target + (column + i) * stride + row, square[i])

@@ -160,7 +160,7 @@ cdef inline outlined look_ahead(History* h, const Matrix* block) noexcept nogil:
     cdef Product sums = Product(
         block.rows, h.layer.sums, block.columns, coming.values, coming.stride, 1,
         h.network.parameters + h.layer.weights.at, h.layer.stride, NULL, 0,
-        h.ahead_sums, h.deltas.stride,
+        h.ahead_sums, h.deltas.stride, False,
     )
     matmul(&sums)
     for row from 0 <= row < block.rows by B_ROWS:
@@ -188,7 +188,7 @@ cdef inline void add_samples(
         target.rows, target.columns, count,
         h.inputs.values + first * h.inputs.stride, 1, h.inputs.stride,
         h.scaled + first * stride, stride,
-        NULL, target.stride, target.values, target.stride,
+        NULL, target.stride, target.values, target.stride, False,
     )
     if accumulate:
         outer.start = target.values

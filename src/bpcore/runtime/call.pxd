@@ -33,6 +33,7 @@ cdef enum:
 cdef struct Call:
     Arena arena
     intp threads
+    bint allows_bfloat16  # the user does, and this CPU is faster with it
     uint64_t callers_mode, mode  # of floating point
     Task task
     void* job

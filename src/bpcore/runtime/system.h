@@ -52,8 +52,18 @@ static inline int vector_level(void) {
     if (!(b & bit_AVX2)) return 0;
     return (saved & 0xe0) == 0xe0 && (b & avx512) == avx512 ? 2 : 1;
 }
+
+/* AMD's cores do a multiply-add of bfloat16 pairs as often as one of floats, so twice the work.
+ * Intel's have the same instruction but issue it half as often, and gain nothing. */
+static inline int doubles_bfloat16_rate(void) {
+    const unsigned avx512_bf16 = 1 << 5;
+    unsigned a, b, c, d;
+    if (vector_level() < 2 || !__get_cpuid(0, &a, &b, &c, &d) || b != signature_AMD_ebx) return 0;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a & avx512_bf16;
+}
 #else
 static inline int vector_level(void) { return 0; }
+static inline int doubles_bfloat16_rate(void) { return 0; }
 #endif
 
 #endif

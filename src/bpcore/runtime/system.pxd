@@ -13,3 +13,4 @@ cdef extern from "runtime/system.h" nogil:
     void set_float_mode(uint64_t mode)
 
     int vector_level()
+    bint doubles_bfloat16_rate()

@@ -1,0 +1,47 @@
+# The room in which one thread packs the operands of its products.
+
+from bpcore.batch.chunk cimport Chunk
+from bpcore.batch.precision cimport is_rounded
+from bpcore.linalg.matmul cimport TILE_COLUMNS
+from bpcore.linalg.packing cimport pairs_in
+from bpcore.model.network cimport Layer
+from bpcore.runtime.arena cimport allocate
+from bpcore.simd.vector cimport LINE, intp, padded, padded_stride, real
+
+cdef enum:
+    # With fewer rows than this, transposing W costs more than dot products lose.
+    ROWS_TO_TRANSPOSE = 16
+    # A transposed piece of W stays in the L2 cache, beside the errors that it multiplies.
+    TRANSPOSED_VALUES = 64 * 1024 // 64 * LINE
+
+
+cdef struct Workspace:
+    real* a  # the left-hand operand, in bfloat16
+    real* b  # the right-hand one: transposed weights, or a gradient's signals in bfloat16
+
+
+cdef inline intp transposed_inputs(const Layer* layer) noexcept nogil:
+    """How many inputs' weights are transposed at a time."""
+    cdef intp panels = max(1, TRANSPOSED_VALUES // (padded(layer.sums) * TILE_COLUMNS))
+    return min(panels * TILE_COLUMNS, padded(layer.inputs))
+
+
+cdef inline int open_workspace(
+    Workspace* workspace, const Chunk* chunk, bint learns, intp first_backward
+) except -1 nogil:
+    """Errors will be passed back through the layers from `first_backward` on."""
+    cdef const Layer* layer
+    cdef intp index, width, rows = chunk.capacity, a_size = 0, b_size = 0
+    for index in range(chunk.network.depth):
+        layer = &chunk.network.layers[index]
+        if is_rounded(chunk.rounded, index):
+            width = max(layer.inputs, layer.sums) if learns else layer.inputs
+            a_size = max(a_size, rows * (padded(pairs_in(width)) + LINE))
+            if learns:
+                a_size = max(a_size, pairs_in(rows) * (padded(width) + LINE))
+                b_size = max(b_size, pairs_in(rows) * padded_stride(layer.columns))
+        elif index >= first_backward and rows >= ROWS_TO_TRANSPOSE and not layer.by_neuron:
+            b_size = max(b_size, padded(layer.sums) * padded_stride(transposed_inputs(layer)))
+    workspace.a = allocate(&chunk.call.arena, a_size)
+    workspace.b = allocate(&chunk.call.arena, b_size)
+    return 0
