@@ -1,6 +1,7 @@
 import io
 import locale
 import os
+import re
 import shutil
 import subprocess
 
@@ -15,21 +16,36 @@ import bpnet
 
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 NAMES = ['quote" \\ */ ??/', "new\nline %s", "größe 1"]
+STRICT = [
+    "-std=c99",
+    "-Wall",
+    "-Wextra",
+    "-Werror",
+    "-pedantic",
+    "-Wshadow",
+    "-Wconversion",
+    "-Wdouble-promotion",
+]
 PROGRAM = r"""
 #include <stdio.h>
 #include "model.h"
 #include "model.h"
+static REAL x[MY_MODEL_INPUTS], y[MY_MODEL_OUTPUTS];
 int main(void) {
+    FILE *rows = fopen("rows", "rb");
+#ifdef MY_MODEL_INPUT_NAMES
     static const char *const names[] = MY_MODEL_INPUT_NAMES;
-    REAL x[MY_MODEL_INPUTS], y[MY_MODEL_OUTPUTS];
     for (int i = 0; i < MY_MODEL_INPUTS; i++) fprintf(stderr, "%s|", names[i]);
-    while (fread(x, sizeof x, 1, stdin)) {
+#endif
+    while (fread(x, sizeof x, 1, rows)) {
         my_model_compute(x, y);
-        for (int j = 0; j < MY_MODEL_OUTPUTS; j++) printf("%.17g ", y[j]);
+        for (int j = 0; j < MY_MODEL_OUTPUTS; j++) printf("%.17g ", (double)y[j]);
     }
     return 0;
 }
 """
+EXPORTS = [bpnet.export_c, bpnet.export_onnx]
+LINE = np.linspace(-1, 1, 50)[:, None]
 
 
 @pytest.fixture(params=[np.float64, np.float32])
@@ -55,6 +71,26 @@ def header(network, **options):
     return file.getvalue()
 
 
+def regressor(*sizes, **options):
+    last = bpnet.IdentityFunction()
+    return bpnet.ActivationNetwork(
+        bpnet.TanhFunction(), *sizes, output_function=last, seed=0, **options
+    )
+
+
+def run_c(network, x, folder, *flags):
+    """Export in the dtype of `x`, and return the program's outputs and its inputs' names."""
+    bpnet.export_c(network, folder / "model.h", "my_model", dtype=x.dtype)
+    (folder / "main.c").write_text(PROGRAM)
+    x.tofile(folder / "rows")
+    real = "-DREAL=" + ("double" if x.dtype == np.float64 else "float")
+    options = {"cwd": folder, "check": True, "env": os.environ | {"LD_PRELOAD": ""}}
+    subprocess.run(["gcc", *STRICT, *flags, real, "main.c", "-lm", "-o", "main"], **options)
+    done = subprocess.run([folder / "main"], capture_output=True, **options)
+    names = done.stderr.decode().replace("\r", "").split("|")[:-1]
+    return np.array(done.stdout.split(), float).reshape(len(x), -1), names
+
+
 def test_onnx_runtime_reproduces_compute(model, dtype, tmp_path):
     network, x = model
     bpnet.export_onnx(network, path := tmp_path / "model.onnx")
@@ -68,16 +104,106 @@ def test_onnx_runtime_reproduces_compute(model, dtype, tmp_path):
 @needs_gcc
 def test_the_c_header_reproduces_compute_and_keeps_names_as_text(model, dtype, tmp_path):
     network, x = model
-    bpnet.export_c(network, tmp_path / "model.h", "my_model")
-    (tmp_path / "main.c").write_text(PROGRAM)
-    real = "double" if dtype is np.float64 else "float"
-    strict = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wshadow", "-Wconversion"]
-    options = {"cwd": tmp_path, "check": True, "env": os.environ | {"LD_PRELOAD": ""}}
-    subprocess.run(["gcc", *strict, f"-DREAL={real}", "main.c", "-lm", "-o", "main"], **options)
-    done = subprocess.run([tmp_path / "main"], input=x.tobytes(), capture_output=True, **options)
-    outputs = np.array(done.stdout.split(), float).reshape(len(x), -1)
+    outputs, names = run_c(network, x, tmp_path)
     assert_close(outputs, network.compute(x), 100 * np.finfo(dtype).eps)
-    assert done.stderr.decode().replace("\r", "").split("|")[:-1] == NAMES
+    assert names == NAMES
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("function", "sizes"),
+    [
+        (bpnet.ReluFunction(), (140_000, 1)),
+        (bpnet.ReluFunction(), (1, 140_000)),
+        (bpnet.TanhFunction(), (1, 140_000, 1)),
+        (bpnet.PReluFunction(), (3, 2500, 2, 1030, 5)),
+        (bpnet.MaxoutFunction(3), (9, 700, 19, 2)),
+        (bpnet.SoftmaxFunction(), (2, 3, 5000)),
+        (bpnet.TanhFunction(), (211, 3, 70, 33, 17, 1)),
+        (bpnet.TanhFunction(), (2, *[30] * 60)),
+    ],
+    ids=lambda value: name_of(value) if not isinstance(value, tuple) else str(value[:6]),
+)
+def test_the_c_stack_is_small_and_as_stated(function, sizes, tmp_path):
+    network = bpnet.ActivationNetwork(function, *sizes, seed=0)
+    parameters = network.get_parameters()
+    network.set_parameters(parameters + np.random.default_rng(0).normal(0, 1e-3, len(parameters)))
+    x = data_for(network, 2)[0]
+    outputs, _ = run_c(network, x, tmp_path, "-fstack-usage")
+    assert_close(outputs, network.compute(x), 1e-11)
+    stated = int(re.search(r"STACK_BYTES (\d+)", (tmp_path / "model.h").read_text())[1])
+    (usage,) = tmp_path.glob("*.su")
+    used = int(re.search(r"my_model_compute\s+(\d+)", usage.read_text())[1])
+    assert stated < 10_000
+    # Without optimisation, the compiler also gives each loop's variables a place of their own.
+    assert used < stated + 100 * usage.with_name("model.h").read_text().count("for (")
+
+
+def test_of_two_wide_neighbours_only_the_narrower_is_held(monkeypatch):
+    monkeypatch.setattr("bpnet._exchange.to_c._SLICE", 8)
+    network = bpnet.ActivationNetwork(bpnet.ReluFunction(), 2, 20, 500, 30, 1)
+    assert b"STACK_BYTES %d\n" % ((20 + 8 + 30) * 8 + 64) in header(network)
+
+
+@needs_gcc
+@pytest.mark.parametrize("wanted", [np.float32, np.float64])
+def test_either_dtype_is_exported_from_either(dtype, wanted, tmp_path):
+    network = regressor(4, 40, 2, dtype=dtype)
+    rng = np.random.default_rng(0)
+    # A year, a longitude, a pressure that never changes, and a price.
+    x = rng.normal([2020, -122.3, 101_325, 4e5], [1, 0.02, 0, 1e5], (30, 4)).astype(wanted)
+    network.fit_scaling(x, rng.normal([1e8, 0], [1e6, 1e-9], (30, 2)))
+    expected, tolerance = network.compute(x), 1e-13 if dtype is wanted is np.float64 else 1e-5
+    bpnet.export_onnx(network, path := tmp_path / "model.onnx", dtype=wanted)
+    (from_onnx,) = onnxruntime.InferenceSession(path).run(None, {"input": x})
+    assert from_onnx.dtype == wanted
+    for outputs in (from_onnx, run_c(network, x, tmp_path, "-O2")[0]):
+        for column in range(2):
+            assert_close(outputs[:, column], expected[:, column], tolerance)
+
+
+def test_a_float32_export_has_no_doubles(model):
+    bpnet.export_onnx(model[0], file := io.BytesIO(), dtype=np.float32)
+    graph = onnx.shape_inference.infer_shapes(onnx.load_from_string(file.getvalue())).graph
+    types = {each.type.tensor_type.elem_type for each in (*graph.value_info, *graph.input)}
+    assert onnx.TensorProto.DOUBLE not in types | {each.data_type for each in graph.initializer}
+    assert b"double" not in header(model[0], dtype=np.float32)
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+@pytest.mark.parametrize("end", ["input", "output"])
+@pytest.mark.parametrize("column", [1.7e9 + 300 * LINE, 1e-60 * LINE, 1e60 * LINE])
+def test_float32_is_refused_where_it_would_lose_a_columns_digits(export, end, column, dtype):
+    network = regressor(1, 4, 1, dtype=dtype)
+    network.fit_scaling(*((column, LINE) if end == "input" else (LINE, column)))
+    with pytest.raises(ValueError, match=f"digits of {end} 0.*dtype=np.float64"):
+        export(network, file := io.BytesIO(), dtype=None if dtype is np.float32 else np.float32)
+    assert not file.getvalue()
+    export(network, file, dtype=np.float64)
+    assert file.getvalue()
+
+
+@pytest.mark.parametrize("export", EXPORTS)
+def test_what_the_dtype_cannot_hold_is_refused(export):
+    network = regressor(1, 1)
+    with pytest.raises(ValueError, match="dtype must be"):
+        export(network, io.BytesIO(), dtype=np.float16)
+    network.set_parameters([-1e60, 0])
+    with pytest.raises(ValueError, match=r"dtype=np\.float64"):
+        export(network, io.BytesIO(), dtype=np.float32)
+    network.layers[0].weights[...] = np.nan
+    with pytest.raises(ValueError, match="NaN"):
+        export(network, io.BytesIO())
+
+
+def test_an_onnx_model_over_the_limit_is_refused_before_it_is_copied(monkeypatch):
+    network = regressor(300, 300, 1)
+    bpnet.export_onnx(network, file := io.BytesIO())
+    monkeypatch.setattr("bpnet._exchange.to_onnx._MOST_BYTES", len(file.getvalue()) - 1)
+    bpnet.export_onnx(network, io.BytesIO(), dtype=np.float32)
+    monkeypatch.delattr("bpnet._exchange.to_onnx.chain_of")
+    with pytest.raises(ValueError, match=r"2 GiB.*float32"):
+        bpnet.export_onnx(network, io.BytesIO())
 
 
 @pytest.mark.skipif(not shutil.which("localedef"), reason="needs localedef")
@@ -105,7 +231,7 @@ def test_a_name_that_is_no_identifier_is_refused(name):
         header(small_network(), name=name)
 
 
-@pytest.mark.parametrize("export", [bpnet.export_c, bpnet.export_onnx])
+@pytest.mark.parametrize("export", EXPORTS)
 def test_a_users_activation_is_refused(export, tmp_path):
     with pytest.raises(ValueError, match="built-in"):
         export(bpnet.ActivationNetwork(Softplus(), 1, 1), tmp_path / "model")

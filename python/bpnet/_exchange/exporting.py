@@ -1,43 +1,98 @@
-"""Writing a network for other runtimes. The code behind each format is imported on use."""
+"""Writing a model for other runtimes. The code behind each format is imported on use."""
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+
+import numpy as np
+
 from bpnet._basics.types import File
-from bpnet._model.description import build_model, describe_model
 from bpnet._model.network import ActivationNetwork, state_of
-from bpnet._model.state import ModelState
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from bpnet._exchange.to_onnx import Graph
 
 
-def export_onnx(network: ActivationNetwork, path: File) -> None:
-    """Write the network, scaling included, as an ONNX model of opset 17.
+@runtime_checkable
+class OnnxPredictor(Protocol):
+    """A model that is more than one network, such as an estimator."""
 
-    It maps ``input`` to ``output``, both rows × columns in the network's dtype. This needs
-    the ``onnx`` package.
+    def __onnx_graph__(self, dtype: np.dtype[Any] | None) -> Graph:
+        """Return its whole graph, in this dtype or else in its own."""
+
+
+def export_onnx(
+    network: ActivationNetwork | OnnxPredictor, path: File, *, dtype: DTypeLike | None = None
+) -> None:
+    """Write a network, scaling included, or a fitted estimator as an ONNX model of opset 17.
+
+    It maps ``input`` to ``output``, both rows × columns. A classifier's outputs are ``label``
+    and ``probabilities``. This needs the ``onnx`` package.
+
+    Parameters
+    ----------
+    network : ActivationNetwork, or an estimator of `bpnet.sklearn`
+    path : path or open binary file
+    dtype : np.float32 or np.float64, optional
+        The type of the inputs and the arithmetic; the network's by default. OpenCV and
+        OpenVINO need float32.
+
+    Raises
+    ------
+    ValueError
+        If the model is over ONNX's limit of 2 GiB, or float32 would lose a scaled column's digits.
     """
-    from bpnet._exchange.to_onnx import onnx_model
+    from bpnet._exchange.to_onnx import network_graph
 
-    _write(onnx_model(_exportable(network)).SerializeToString(), path)
+    if isinstance(network, OnnxPredictor):
+        graph = network.__onnx_graph__(_as_dtype(dtype))
+    else:
+        graph = network_graph(state_of(network), _as_dtype(dtype))
+    _write(graph.serialized(), path)
 
 
-def export_c(network: ActivationNetwork, path: File, name: str = "network") -> None:
+def export_c(
+    network: ActivationNetwork,
+    path: File,
+    name: str = "network",
+    *,
+    dtype: DTypeLike | None = None,
+) -> None:
     """Write the network, scaling included, as a C99 header that needs only ``<math.h>``.
 
-    It defines ``<name>_compute(const double *input, double *output)``, with ``float`` for a
-    float32 network, and the macros ``<NAME>_INPUTS``, ``<NAME>_OUTPUTS`` and, if the inputs
-    have names, ``<NAME>_INPUT_NAMES``. It uses no heap and no mutable statics.
+    It defines ``<name>_compute(const double *input, double *output)``, with ``float`` for
+    float32, and the macros ``<NAME>_INPUTS``, ``<NAME>_OUTPUTS``, ``<NAME>_STACK_BYTES`` and,
+    if the inputs have names, ``<NAME>_INPUT_NAMES``. It uses no heap and no mutable statics.
+
+    Parameters
+    ----------
+    network : ActivationNetwork
+    path : path or open binary file
+    name : str, default "network"
+        The C identifier that starts every name in the header.
+    dtype : np.float32 or np.float64, optional
+        The type of the inputs and the arithmetic; the network's by default.
+
+    Raises
+    ------
+    ValueError
+        If float32 would lose a scaled column's digits.
     """
-    from bpnet._exchange.to_c import c_header
+    from bpnet._exchange.to_c import network_header
 
-    _write(c_header(_exportable(network), name).encode("ascii"), path)
+    if hasattr(type(network), "network_"):
+        raise TypeError("export_c takes a network: pass the estimator's network_")
+    _write(network_header(state_of(network), name, _as_dtype(dtype)).encode("ascii"), path)
 
 
-def _exportable(network: ActivationNetwork) -> ModelState:
-    """Return a finite copy, which no other thread can change while it is written out."""
-    state = state_of(network)
-    for activation in state.layout.activations:
-        if activation.formula is None:
-            raise ValueError(f"only built-in activations can be exported, got {activation!r}")
-    return build_model(state.guard.read(lambda: describe_model(state)), compiled=False)
+def _as_dtype(given: DTypeLike | None) -> np.dtype[Any] | None:
+    if given is None:
+        return None
+    if (dtype := np.dtype(given)) not in (np.float32, np.float64):
+        raise ValueError(f"dtype must be np.float32 or np.float64, got {dtype}")
+    return dtype
 
 
 def _write(content: bytes, path: File) -> None:

@@ -1,130 +1,133 @@
-"""A network as a C99 header."""
+"""A network as a C function with a small stack.
+
+Inputs are scaled as they are read, and layers take turns in two arrays. A wide layer is never
+held whole: each slice of it is added to the next layer's sums as soon as it is known.
+"""
 
 from __future__ import annotations
 
-import re
-import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 
-from bpnet._basics.types import Array
-from bpnet._kernels.layout import LayerPlan
+from bpnet._exchange.c_products import LANES_BYTES, Reader, add_product
+from bpnet._exchange.c_source import Header, block
+from bpnet._exchange.chain import Chain, Dense, chain_of
 from bpnet._model.state import ModelState
+from bpnet._parts.activations.base import Elementwise
+from bpnet._parts.activations.layerwise import MaxoutFunction
 
-_LAYER = """\
-    {real} {y}[{sums}];
-    for (long j = 0; j < {sums}; j++) {{
-        {real} sum = {thresholds}[j];
-        for (long i = 0; i < {inputs}; i++) sum += {weights}[j * {inputs} + i] * {x}[i];
-        {y}[j] = sum;
-    }}
-    {{
-        {real} *const z = {y};
-{activation}
-    }}
-"""
-_HEADER = """\
-/* A {shape} network, exported by bpnet. Link with -lm. */
-#ifndef BPNET_{name}_H
-#define BPNET_{name}_H
-
-#include <math.h>
-
-{macros}
-
-{tables}
-static inline void {name}_compute(const {real} *input, {real} *output)
-{{
-    {real} layer0[{inputs}];
-    for (long i = 0; i < {inputs}; i++) layer0[i] = {scaled_input};
-{layers}\
-    for (long j = 0; j < {outputs}; j++) output[j] = {scaled_output};
-}}
-
-#endif
-"""
-_VALUES_IN_A_LINE = 4
+# A layer with more sums than this is wide.
+_SLICE = 1024
 
 
-def _literal(value: np.floating[Any]) -> str:
-    """The shortest digits that read back exactly; NumPy's are the same in every locale."""
-    text = np.format_float_scientific(value, trim="0")
-    return f"{text}f" if value.dtype == np.float32 else text
+@dataclass
+class _Layer:
+    """What an activation needs to know to write itself."""
+
+    real: str
+    suffix: str
+    neurons: int
+    vectors: Mapping[str, str]
+    number: Callable[[float], str]
 
 
-def _string(text: str) -> str:
-    """Quote text so that it stays text: no quote, backslash, trigraph or line break survives."""
-    safe = re.compile(rb"[A-Za-z0-9 _.,:;()\[\]%+=<>-]")
-    data = text.encode(errors="backslashreplace")
-    return '"' + "".join(chr(b) if safe.match(bytes([b])) else f"\\{b:03o}" for b in data) + '"'
+class Body:
+    """The statements that compute one network, and the bytes of the arrays that they declare."""
 
+    def __init__(self, header: Header, chain: Chain) -> None:
+        self._header, self._chain = header, chain
+        self._arrays: dict[str, int] = {}
+        steps = list(self._steps())
+        arrays = [f"{header.real} {name}[{size}];" for name, size in self._arrays.items()]
+        self.statements = arrays + steps
+        self.stack_bytes = sum(self._arrays.values()) * header.dtype.itemsize + LANES_BYTES
 
-class _Writer:
-    """The tables so far. For an activation, it also stands for the layer being written."""
+    def _steps(self) -> Iterator[str]:
+        layers, names = self._chain.layers, cycle(["odd", "even"])
+        sliced, x = _layers_to_slice(layers), self._input_reader()
+        for index, layer in enumerate(layers):
+            if index in sliced:
+                continue
+            is_output = layer is layers[-1] and _SLICE < layer.sums == layer.neurons
+            z = "output" if is_output else self._array(next(names), layer.sums)
+            yield self._start(z, layer)
+            if index - 1 in sliced:
+                yield from self._through_slices(z, layer, layers[index - 1], x)
+            else:
+                yield from add_product(self._header, z, layer.weights, x)
+            yield self._activate(z, layer)
+            x = _reader(z)
+        output = x("j")
+        if scaling := self._chain.output_scaling:
+            mean, scale = map(self._header.table, ("output_mean", "output_scale"), scaling)
+            output = f"{output} * {scale}[j] + {mean}[j]"
+        if output != "output[j]":
+            yield f"for (long j = 0; j < {layers[-1].neurons}; j++) output[j] = {output};"
 
-    def __init__(self, name: str, dtype: np.dtype[Any]) -> None:
-        self.name = name
-        self.dtype = dtype
-        self.real = "float" if dtype == np.float32 else "double"
-        self.suffix = "f" if dtype == np.float32 else ""
-        self.tables: list[str] = []
-        self.neurons = 0
-        self.vectors: Mapping[str, str] = {}
+    def _input_reader(self) -> Reader:
+        if (scaling := self._chain.input_scaling) is None:
+            return _reader("input")
+        mean = self._header.table("input_mean", scaling.mean)
+        factor = self._header.table("input_factor", 1 / scaling.scale)
+        return lambda i: f"((input[{i}] - {mean}[{i}]) * {factor}[{i}])"
 
-    def number(self, value: float) -> str:
-        return _literal(self.dtype.type(value))
+    def _through_slices(self, z: str, layer: Dense, wide: Dense, x: Reader) -> Iterator[str]:
+        pieces = wide.activation.sums_per_neuron
+        step = max(_SLICE // pieces, 1)
+        for first in range(0, wide.neurons, step):
+            neurons = slice(first, first + step)
+            sums = slice(first * pieces, (first + step) * pieces)
+            vectors = {name: values[neurons] for name, values in wide.vectors.items()}
+            part = Dense(wide.activation, wide.weights[sums], wide.thresholds[sums], vectors)
+            y = self._array("slice", part.sums)
+            yield self._start(y, part)
+            yield from add_product(self._header, y, part.weights, x)
+            yield self._activate(y, part)
+            yield from add_product(self._header, z, layer.weights[:, neurons], _reader(y))
 
-    def table(self, suffix: str, values: Array) -> str:
-        name, real = f"{self.name}_{suffix}", "float" if values.dtype == np.float32 else "double"
-        literals = [f"{_literal(value)}," for value in values.flat]
-        starts = range(0, len(literals), _VALUES_IN_A_LINE)
-        lines = "".join(f"    {' '.join(literals[i : i + _VALUES_IN_A_LINE])}\n" for i in starts)
-        self.tables.append(f"static const {real} {name}[{values.size}] = {{\n{lines}}};\n")
+    def _array(self, name: str, size: int) -> str:
+        self._arrays[name] = max(size, self._arrays.get(name, 0))
         return name
 
-    def layer(self, number: int, plan: LayerPlan, parameters: Array) -> str:
-        tables = {b.name: self.table(f"{b.name}{number}", b.view(parameters)) for b in plan.blocks}
-        self.neurons, self.vectors = plan.neurons, tables
-        return _LAYER.format(
-            real=self.real,
-            x=f"layer{number - 1}",
-            y=f"layer{number}",
-            inputs=plan.inputs,
-            sums=plan.sums,
-            activation=textwrap.indent(plan.activation.to_c(self), " " * 8),
-            **tables,
-        )
+    def _start(self, z: str, layer: Dense) -> str:
+        thresholds = self._header.table("thresholds", layer.thresholds)
+        return f"for (long j = 0; j < {layer.sums}; j++) {z}[j] = {thresholds}[j];"
+
+    def _activate(self, z: str, layer: Dense) -> str:
+        header = self._header
+        vectors = {name: header.table(name, values) for name, values in layer.vectors.items()}
+        known = _Layer(header.real, header.suffix, layer.neurons, vectors, header.number)
+        return block("", [f"{header.real} *const z = {z};", layer.activation.to_c(known)])
 
 
-def c_header(state: ModelState, name: str) -> str:
-    schema, plans = state.schema, state.layout.plans
-    if not isinstance(name, str):
-        raise TypeError(f"name must be a string, got {name!r}")
-    if not (name.isascii() and name.isidentifier()):
-        raise ValueError(f"name must be a C identifier, got {name!r}")
-    writer = _Writer(name, schema.dtype)
-    macros: dict[str, object] = {"INPUTS": schema.inputs_count, "OUTPUTS": schema.outputs_count}
-    if schema.input_names:
-        macros["INPUT_NAMES"] = "{" + ", ".join(map(_string, schema.input_names)) + "}"
-    scaled_input, scaled_output = "input[i]", f"layer{len(plans)}[j]"
-    if scaling := schema.input_scaling:
-        mean, scale = map(writer.table, ("input_mean", "input_scale"), scaling)
-        scaled_input = f"({writer.real})(({scaled_input} - {mean}[i]) / {scale}[i])"
-    if scaling := schema.output_scaling:
-        mean, scale = map(writer.table, ("output_mean", "output_scale"), scaling)
-        scaled_output = f"({writer.real})({scaled_output} * {scale}[j] + {mean}[j])"
-    layers = "".join(writer.layer(n, plan, state.parameters) for n, plan in enumerate(plans, 1))
-    return _HEADER.format(
-        shape="-".join(map(str, state.layout.sizes)),
-        name=name,
-        macros="\n".join(f"#define {name.upper()}_{key} {value}" for key, value in macros.items()),
-        tables="\n".join(writer.tables),
-        real=writer.real,
-        inputs=schema.inputs_count,
-        outputs=schema.outputs_count,
-        scaled_input=scaled_input,
-        scaled_output=scaled_output,
-        layers=layers,
+def _reader(array: str) -> Reader:
+    return lambda index: f"{array}[{index}]"
+
+
+def _layers_to_slice(layers: list[Dense]) -> set[int]:
+    """Choose the widest first. A sliced layer needs both of its neighbours whole."""
+    chosen: set[int] = set()
+    for index in sorted(range(len(layers) - 1), key=lambda index: -layers[index].sums):
+        layer = layers[index]
+        separable = isinstance(layer.activation, Elementwise | MaxoutFunction)
+        if layer.sums > _SLICE and separable and not chosen & {index - 1, index + 1}:
+            chosen.add(index)
+    return chosen
+
+
+def network_header(state: ModelState, name: str, dtype: np.dtype[Any] | None) -> str:
+    header = Header(name, state.schema.dtype if dtype is None else dtype)
+    chain = chain_of(state, header.dtype)
+    body, sizes = Body(header, chain), chain.sizes
+    header.function("compute", body.statements)
+    return header.text(
+        f"A {'-'.join(map(str, sizes))} network",
+        state.schema.input_names,
+        inputs=sizes[0],
+        outputs=sizes[-1],
+        stack_bytes=body.stack_bytes,
     )

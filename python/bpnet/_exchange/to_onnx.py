@@ -1,75 +1,122 @@
-"""A network as an ONNX graph."""
+"""Networks as an ONNX graph."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, helper, numpy_helper
+from onnx import helper, numpy_helper
 
 from bpnet._basics.version import __version__
+from bpnet._exchange.chain import chain_of
 from bpnet._model.state import ModelState
 
 _OPSET = 17
 _IR_VERSION = 8  # the one that came with that opset, so that runtimes of its time read it
+_MOST_BYTES = 2**31 - 1  # in a protocol buffer
+_NODE_BYTES = 2048  # more than any layer's nodes and names take
 
 
-class _Graph:
+class Graph:
     """The nodes so far. For an activation, it also stands for the layer that is being added."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype
-        self.element = helper.np_dtype_to_tensor_dtype(dtype)
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
         self.neurons = 0
         self.vectors: Mapping[str, str] = {}
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._metadata: dict[str, str] = {}
 
     def constant(self, value: Any, dtype: type | None = None) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.array(value, dtype or self.dtype), name))
+        name = f"constant_{len(self._constants)}"
+        values = np.asarray(value, dtype or self.dtype)
+        self._constants.append(numpy_helper.from_array(values, name))
         return name
 
     def apply(self, operator: str, *inputs: str, **attributes: Any) -> str:
-        name = f"{operator.lower()}_{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, inputs, [name], **attributes))
+        name = f"{operator.lower()}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(operator, inputs, [name], **attributes))
         return name
 
-    def rescale(self, x: str, *steps: tuple[str, Any]) -> str:
-        """Scale in float64, as the kernels do, so that a large mean costs no digits."""
-        x = self.apply("Cast", x, to=TensorProto.DOUBLE)
-        for operator, values in steps:
-            x = self.apply(operator, x, self.constant(values, np.float64))
-        return self.apply("Cast", x, to=self.element)
+    def cast(self, x: str, dtype: type | np.dtype[Any]) -> str:
+        return self.apply("Cast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+
+    def networks(self, states: Sequence[ModelState], x: str) -> list[str]:
+        """Add these networks side by side on the rows `x`, and name their outputs."""
+        size = sum(_bytes_of(state, self.dtype) for state in states)
+        if size > _MOST_BYTES:
+            remedy = "export_c" if self.dtype == np.float32 else "dtype=np.float32 or export_c"
+            raise ValueError(
+                f"the model would take {size / 2**30:.2f} GiB, and an ONNX file holds under 2 GiB. "
+                f"Try {remedy}, or a smaller network"
+            )
+        return [self._network(state, x) for state in states]
+
+    def _network(self, state: ModelState, x: str) -> str:
+        chain = chain_of(state, self.dtype)
+        if scaling := chain.input_scaling:
+            x = self.apply("Sub", x, self.constant(scaling.mean))
+            x = self.apply("Div", x, self.constant(scaling.scale))
+        for layer in chain.layers:
+            weights, thresholds = self.constant(layer.weights.T), self.constant(layer.thresholds)
+            z = self.apply("Gemm", x, weights, thresholds)
+            self.neurons = layer.neurons
+            self.vectors = {name: self.constant(each) for name, each in layer.vectors.items()}
+            x = layer.activation.to_onnx(self, z)
+        if scaling := chain.output_scaling:
+            x = self.apply("Mul", x, self.constant(scaling.scale))
+            x = self.apply("Add", x, self.constant(scaling.mean))
+        return x
+
+    def input(self, name: str, *shape: int, dtype: type | None = None) -> str:
+        """Declare an input, whose rows each have this shape."""
+        self._inputs.append(self._rows(name, shape, dtype))
+        return name
+
+    def output(self, name: str, value: str, *shape: int, dtype: type | None = None) -> None:
+        """Make a node's result an output. No later node may use its old name."""
+        for node in self._nodes:
+            for names in (node.input, node.output):
+                names[:] = [name if each == value else each for each in names]
+        self._outputs.append(self._rows(name, shape, dtype))
+
+    def note_names(self, key: str, names: Sequence[str] | None) -> None:
+        if names is not None:
+            self._metadata[key] = json.dumps(list(names))
+
+    def _rows(self, name: str, shape: tuple[int, ...], dtype: type | None) -> Any:
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype or self.dtype))
+        return helper.make_tensor_value_info(name, element, ["rows", *shape])
+
+    def serialized(self) -> bytes:
+        model = helper.make_model(
+            helper.make_graph(self._nodes, "network", self._inputs, self._outputs, self._constants),
+            opset_imports=[helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="bpnet",
+            producer_version=__version__,
+        )
+        helper.set_model_props(model, self._metadata)
+        return bytes(model.SerializeToString())
 
 
-def onnx_model(state: ModelState) -> ModelProto:
-    schema, parameters = state.schema, state.parameters
-    graph, x = _Graph(schema.dtype), "input"
-    if scaling := schema.input_scaling:
-        x = graph.rescale(x, ("Sub", scaling.mean), ("Div", scaling.scale))
-    for plan in state.layout.plans:
-        weights, thresholds = plan.weights(parameters).T, plan.thresholds(parameters)
-        z = graph.apply("Gemm", x, graph.constant(weights), graph.constant(thresholds))
-        graph.neurons = plan.neurons
-        graph.vectors = {name: graph.constant(v) for name, v in plan.vectors(parameters).items()}
-        x = plan.activation.to_onnx(graph, z)
-    if scaling := schema.output_scaling:
-        graph.rescale(x, ("Mul", scaling.scale), ("Add", scaling.mean))
-    graph.nodes[-1].output[0] = "output"
-    inputs, outputs = (
-        [helper.make_tensor_value_info(name, graph.element, ["rows", width])]
-        for name, width in (("input", schema.inputs_count), ("output", schema.outputs_count))
-    )
-    model = helper.make_model(
-        helper.make_graph(graph.nodes, "network", inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-        ir_version=_IR_VERSION,
-        producer_name="bpnet",
-        producer_version=__version__,
-    )
-    if schema.input_names:
-        helper.set_model_props(model, {"input_names": json.dumps(schema.input_names)})
-    return model
+def _bytes_of(state: ModelState, dtype: np.dtype[Any]) -> int:
+    layout, schema = state.layout, state.schema
+    scalings = filter(None, (schema.input_scaling, schema.output_scaling))
+    values = layout.count + sum(2 * len(scaling.mean) for scaling in scalings)
+    names = len(json.dumps(schema.input_names))
+    return values * dtype.itemsize + names + _NODE_BYTES * len(layout.plans)
+
+
+def network_graph(state: ModelState, dtype: np.dtype[Any] | None) -> Graph:
+    schema = state.schema
+    graph = Graph(schema.dtype if dtype is None else dtype)
+    (outputs,) = graph.networks([state], graph.input("input", schema.inputs_count))
+    graph.output("output", outputs, schema.outputs_count)
+    graph.note_names("input_names", schema.input_names)
+    return graph

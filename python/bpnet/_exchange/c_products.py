@@ -1,0 +1,84 @@
+"""C loops that add a matrix's product with a vector to an array.
+
+A compiler may not reorder a floating-point sum, so it cannot vectorise a plain dot product.
+In these loops every lane has a sum of its own. At -O2, gcc also wants a count that is a whole
+number of vectors, so what is left over gets a loop of its own, and the tables need no padding.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from bpnet._basics.types import Array
+from bpnet._exchange.c_source import Header, block
+
+# Takes a C expression for an index, and returns one for the vector's value there.
+Reader: TypeAlias = Callable[[str], str]
+
+# The terms that are added for each load and store of a sum.
+_TERMS = 8
+# The vectors of SSE2 and NEON, and a cache line.
+_VECTOR_BYTES = 16
+LANES_BYTES = 64
+_DOT_TERMS = 4
+
+
+def add_product(header: Header, z: str, weights: Array, x: Reader) -> list[str]:
+    """Return statements for ``z += weights @ x``."""
+    sums, inputs = weights.shape
+    lanes = LANES_BYTES // header.dtype.itemsize
+    if sums < lanes and inputs >= _DOT_TERMS * lanes:
+        return [_by_neuron(header, z, weights, x, lanes)]
+    return _by_input(header, z, weights, x)
+
+
+def _total(terms: Sequence[str]) -> str:
+    """Add in pairs, which keeps the chain of dependent additions short."""
+    if len(terms) <= 2:
+        return " + ".join(terms)
+    half = len(terms) // 2
+    return f"({_total(terms[:half])}) + ({_total(terms[half:])})"
+
+
+def _spans(count: int, multiple: int) -> list[tuple[int, int]]:
+    """Split a range into the most that is a whole multiple, and the rest."""
+    whole = count - count % multiple
+    return [(start, end) for start, end in ((0, whole), (whole, count)) if start < end]
+
+
+def _by_input(header: Header, z: str, weights: Array, x: Reader) -> list[str]:
+    """The table has a row for each input, and the lanes are neurons."""
+    (sums, inputs), real = weights.shape, header.real
+    table, loops = header.table("weights", weights.T), []
+    for first, end in _spans(inputs, _TERMS):
+        rows = range(min(_TERMS, end - first))
+        total = _total([f"w[j + {row * sums}] * x{row}" for row in rows])
+        body = [f"const {real} *const w = {table} + i * {sums};"]
+        body += [f"const {real} x{row} = {x(f'i + {row}')};" for row in rows]
+        for start, stop in _spans(sums, _VECTOR_BYTES // header.dtype.itemsize):
+            body += [f"for (long j = {start}; j < {stop}; j++)", f"    {z}[j] += {total};"]
+        loops.append(block(f"for (long i = {first}; i < {end}; i += {len(rows)})", body))
+    return loops
+
+
+def _by_neuron(header: Header, z: str, weights: Array, x: Reader, lanes: int) -> str:
+    """Too few neurons to fill a vector: the table has a row for each, and the lanes are inputs."""
+    (sums, inputs), real = weights.shape, header.real
+    body = [
+        f"const {real} *const w = {header.table('weights', weights)} + j * {inputs};",
+        f"{real} lanes[{lanes}] = {{0}};",
+    ]
+    for first, end in _spans(inputs - inputs % lanes, _DOT_TERMS * lanes):
+        step = min(_DOT_TERMS * lanes, end - first)
+        indices = [f"i + k + {offset}" for offset in range(0, step, lanes)]
+        body += [
+            f"for (long i = {first}; i < {end}; i += {step})",
+            f"    for (long k = 0; k < {lanes}; k++)",
+            f"        lanes[k] += {_total([f'w[{index}] * {x(index)}' for index in indices])};",
+        ]
+    if rest := inputs % lanes:
+        index = f"k + {inputs - rest}"
+        body.append(f"for (long k = 0; k < {rest}; k++) lanes[k] += w[{index}] * {x(index)};")
+    body.append(f"{z}[j] += {_total([f'lanes[{k}]' for k in range(lanes)])};")
+    return block(f"for (long j = 0; j < {sums}; j++)", body)
