@@ -9,7 +9,7 @@ import numpy as np
 
 from bpnet._basics.types import Array, Data
 
-_NUMERIC_KINDS = "biuf"
+NUMERIC_KINDS = "biuf"
 _KIND_NAMES = {"U": "strings", "S": "strings", "T": "strings", "c": "complex numbers"}
 
 
@@ -47,12 +47,19 @@ def contiguous(values: Array, dtype: type) -> Array:
 
 
 def as_matrix(name: str, data: Data) -> Matrix:
-    """Like `as_array`, but a sparse matrix stays sparse."""
-    if (type(data) is np.ndarray and data.dtype.kind in _NUMERIC_KINDS) or type(data) is Sparse:
+    """Like `as_array`, but a sparse matrix stays sparse, and pandas' integers stay integers."""
+    if (type(data) is np.ndarray and data.dtype.kind in NUMERIC_KINDS) or type(data) is Sparse:
         return data
     if hasattr(data, "tocsr"):
         return Sparse(name, data) if data.ndim == 2 else as_array(name, data.toarray())
+    if hasattr(data, "iloc"):
+        return _from_pandas(name, data, kept_kinds=NUMERIC_KINDS)
     return as_array(name, data)
+
+
+def as_plain_matrix(name: str, data: Data) -> Matrix:
+    """Return what a user's own learner is given, for which pandas' values are always floats."""
+    return as_array(name, data) if hasattr(data, "iloc") else as_matrix(name, data)
 
 
 def as_array(name: str, data: Data) -> Array:
@@ -60,7 +67,7 @@ def as_array(name: str, data: Data) -> Array:
     if type(data) is not np.ndarray:
         data = _convert(name, data)
     array: Array = data
-    if array.dtype.kind in _NUMERIC_KINDS:
+    if array.dtype.kind in NUMERIC_KINDS:
         return array
     if array.dtype.kind == "O":
         return _from_objects(name, array)
@@ -70,8 +77,9 @@ def as_array(name: str, data: Data) -> Array:
 
 def _convert(name: str, data: Data) -> Array:
     if hasattr(data, "iloc"):
-        return _from_pandas(name, data)
-    if hasattr(data, "iter_columns"):  # polars would turn dates and times into whole numbers
+        return _from_pandas(name, data, kept_kinds="f")
+    # polars would turn dates and times into whole numbers.
+    if hasattr(data, "iter_columns") and any(dtype.is_temporal() for dtype in set(data.dtypes)):
         for column in data.iter_columns():
             if column.dtype.is_temporal():
                 found = f"values of type {column.dtype}"
@@ -87,13 +95,12 @@ def _convert(name: str, data: Data) -> Array:
         raise ValueError(f"{name} is ragged: its rows must all have the same length") from error
 
 
-def _from_pandas(name: str, data: Any) -> Array:
-    table = data if data.ndim == 2 else data.to_frame()
-    dtypes = set(table.dtypes)
-    if len(dtypes) == 1 and all(isinstance(d, np.dtype) and d.kind == "f" for d in dtypes):
-        return np.asarray(data)
-    if any(dtype.kind not in _NUMERIC_KINDS for dtype in dtypes):
-        for label, column in table.items():
+def _from_pandas(name: str, data: Any, kept_kinds: str) -> Array:
+    dtypes = set(data.dtypes.to_numpy()) if data.ndim == 2 else {data.dtype}
+    if len(dtypes) == 1 and all(isinstance(d, np.dtype) and d.kind in kept_kinds for d in dtypes):
+        return np.asarray(data.to_numpy())
+    if any(dtype.kind not in NUMERIC_KINDS for dtype in dtypes):
+        for label, column in (data if data.ndim == 2 else data.to_frame()).items():
             as_array(f"column {label!r} of {name}", np.asarray(column))
     # Left alone, pandas would box every value of a frame with nullable or boolean columns.
     return np.asarray(data.to_numpy(dtype=np.float64, na_value=np.nan))

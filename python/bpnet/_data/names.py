@@ -16,7 +16,10 @@ def column_names(data: Data) -> Names:
     columns = getattr(data, "column_names", None) if hasattr(data, "num_rows") else None
     if columns is None and hasattr(type(data), "columns"):
         columns = data.columns
-    return None if columns is None else tuple(map(str, columns))
+    if columns is None:
+        return None
+    # A pandas index is slow to iterate over.
+    return tuple(map(str, columns.tolist() if hasattr(columns, "tolist") else columns))
 
 
 def row_names(data: Data) -> Names:

@@ -10,8 +10,9 @@ import numpy as np
 
 from bpnet._basics.settings import count, flag, number
 from bpnet._basics.types import Data, Seed
-from bpnet._data.arrays import as_matrix
+from bpnet._data.arrays import as_matrix, as_plain_matrix
 from bpnet._data.names import table_names
+from bpnet._data.row_major import as_row_major, copy_pays
 from bpnet._data.samples import as_samples, target_names
 from bpnet._learners.handle import Handle
 from bpnet._learners.protocol import Learner
@@ -65,7 +66,8 @@ def train(
     patience : int, default 20
         With validation, stop after this many epochs without a gain.
     shuffle : bool, default True
-        Go through the rows in a new order each epoch. The data is not copied.
+        Go through the rows in a new order each epoch. The data is not copied, except that a
+        column-major table in memory, such as a DataFrame, may get one row-major copy.
     scale : "auto", True or False, default "auto"
         True calls ``fit_scaling`` on the training rows, and False never does. "auto" acts only
         on weights that are fresh from the initializer. It scales the inputs, and the targets of
@@ -109,10 +111,14 @@ def train(
     if progress is not None:
         progress = flag("progress", progress)
     restarts = count("restarts", restarts)
+    epochs, shuffle = count("epochs", epochs), flag("shuffle", shuffle)
 
     schema = handle.state.schema
     names = table_names(schema.input_names, inputs), target_names(schema, targets)
-    data = as_matrix("inputs", inputs), as_matrix("targets", targets)
+    read = as_row_major if copy_pays(shuffle and not handle.full_batch, epochs) else as_matrix
+    read = read if handle.is_built_in else as_plain_matrix
+    matrix = read("inputs", inputs)
+    data = matrix, matrix if targets is inputs else read("targets", targets)
     samples = as_samples(schema, *data, sample_weight)
     samples = samples._replace(input_names=names[0], output_names=names[1])
     # Training again must not validate on rows that the network has already learned.
@@ -122,10 +128,10 @@ def train(
         training,
         checked_weight("training", training),
         held,
-        epochs=count("epochs", epochs),
+        epochs=epochs,
         target_error=None if target_error is None else number("target_error", target_error),
         patience=count("patience", patience),
-        shuffle=flag("shuffle", shuffle),
+        shuffle=shuffle,
         callback=callback,
     )
     start = Start(handle, Scaler(check_scale(scale), training, (inputs, targets)))

@@ -13,13 +13,14 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state, column_or_1d
+from sklearn.utils import check_random_state, check_X_y, column_or_1d
 from sklearn.utils.validation import validate_data
 
 import bpnet
 from bpnet._basics.types import Array, Data
 from bpnet._data.arrays import as_array
 from bpnet._data.names import Names, column_names
+from bpnet._data.row_major import as_row_major, copy_pays, join_columns
 from bpnet._data.samples import Samples, as_samples, as_weights, target_names
 from bpnet._learners.handle import Handle
 from bpnet._model.network import state_of
@@ -143,6 +144,9 @@ class BaseMLP(FittedMLP):
         self._hand_out(self._current_weights())
         state = state_of(self.network_)
         target_names(state.schema, given[1])
+        shuffled = self.shuffle and self.solver in STOCHASTIC_SOLVERS
+        if copy_pays(shuffled, 1 if incremental else self.max_iter):
+            X, targets = as_row_major("inputs", X), as_row_major("targets", targets)
         samples = as_samples(state.schema, X, targets, weights)
         if self.solver == "lbfgs":
             return LbfgsFit(self, state, samples), [state]
@@ -163,15 +167,12 @@ class BaseMLP(FittedMLP):
                 if math.isfinite(X.sum() + y.sum()):
                     self.n_features_in_ = X.shape[1]
                     return X, y
-        X, y = validate_data(
-            self,
-            X,
-            y,
-            reset=first,
-            accept_sparse=SPARSE,
-            multi_output=True,
-            y_numeric=not is_classifier(self),
-        )
+        rules = {"multi_output": True, "y_numeric": not is_classifier(self)}
+        if (joined := join_columns(X)) is None:
+            X, y = validate_data(self, X, y, reset=first, accept_sparse=SPARSE, **rules)
+        else:  # scikit-learn would make a column-major copy
+            validate_data(self, X, y, reset=first, skip_check_array=True)
+            X, y = check_X_y(joined, y, estimator=self, **rules)
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
         return X, y
