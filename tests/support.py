@@ -44,6 +44,8 @@ LOSSES = [(bpnet.TanhFunction(), loss) for loss in ANYWHERE_LOSSES] + [
     (bpnet.SoftmaxFunction(), bpnet.CrossEntropyLoss()),
     (bpnet.SigmoidFunction(1.5), bpnet.CrossEntropyLoss()),
     (bpnet.ExponentialFunction(), bpnet.PoissonLoss()),
+    (bpnet.SoftmaxFunction(), bpnet.CrossEntropyLoss(0.2)),
+    (bpnet.SigmoidFunction(1.5), bpnet.CrossEntropyLoss(0.2)),
 ]
 
 # A learner of each kind, with every option that gives it state.

@@ -82,13 +82,14 @@ class Model:
 
 
 def objective(kind="squared", sums_to_one=False):
-    limits = {"low": -np.inf, "high": np.inf, "sums_to_one": sums_to_one}
+    limits = {"low": -np.inf, "high": np.inf, "sums_to_one": sums_to_one, "smoothing": 0}
     return SimpleNamespace(kind=kind, parameter=100.0, **limits)
 
 
 def rule(kind="adam", **settings):
     numbers = {"batch_size": 8, "rate": 0.01, "momentum": 0.9, "beta2": 0.999, "epsilon": 1e-8}
-    zeros = dict.fromkeys(["l2", "weight_decay", "dropout", "seed"], 0)
+    zeros = dict.fromkeys(["l2", "weight_decay", "dropout", "seed", "input_l1"], 0)
+    numbers["clip_norm"] = np.inf
     options = ["rate_in_velocity", "uncorrected_epsilon", "l2_over_weight", "reports_batches"]
     return SimpleNamespace(kind=kind, **numbers | zeros | dict.fromkeys(options, False) | settings)
 
@@ -98,6 +99,12 @@ def samples(model, rows=40):
     inputs = rng.normal(size=(rows, model.plans[0].inputs))
     targets = rng.dirichlet(np.ones(model.plans[-1].neurons), rows)
     return SimpleNamespace(inputs=inputs, targets=targets, labels=None, weights=None, order=None)
+
+
+def one_sample(model, target):
+    sample = samples(model, 1)
+    sample.targets = target[None]
+    return sample
 
 
 def learn(way, model, kernel, data, wanted):
@@ -111,7 +118,7 @@ def learn(way, model, kernel, data, wanted):
         return np.nan if loss is None else loss
     if way == "steps":
         engine.compute_row(x)
-        loss = engine.calculate_error(target, wanted, 1.0, errors)
+        loss = engine.calculate_error(one_sample(model, target), wanted, errors)
         engine.calculate_updates(x, 0.1, 0.5, errors, updates)
         engine.update_network(updates)
         return loss
@@ -196,7 +203,7 @@ def test_each_thread_has_its_own_trace(kernel):
     output = engine.compute_row([1.0, 2.0, 3.0])
     with ThreadPoolExecutor(1) as pool:
         pool.submit(engine.compute_row, [-3.0, 0.0, 1.0]).result()
-    assert engine.calculate_error(output, objective(), 1.0, errors) == 0
+    assert engine.calculate_error(one_sample(model, output), objective(), errors) == 0
     assert [filled.all() for _, filled in model.traces.values()] == [True, True]
 
 

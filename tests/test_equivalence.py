@@ -55,6 +55,13 @@ def unless_on_a_kink(test):
     return excusing
 
 
+def freeze_some(data, teachers):
+    layers = st.integers(0, len(teachers[0].network.layers) - 1)
+    for index in data.draw(st.sets(layers, max_size=2), label="frozen"):
+        for teacher in teachers:
+            teacher.network.layers[index].frozen = True
+
+
 def epoch_options(data, rows):
     rng = np.random.default_rng(rows)
     options = {}
@@ -81,9 +88,12 @@ def test_gradient_and_jacobian(kernel, design, rows, sparse):
     network, oracle = design.twins()
     x, t = data_for(network, rows)
     assert_close(network.jacobian(x[:20]), oracle.jacobian(x[:20]), design.tolerance)
+    assert_close(network.jacobian(x[0]), oracle.jacobian(x[0]), design.tolerance)
     if sparse:
         x = scipy.sparse.csr_array(np.where(x > 1.3, x, 0))
     for actual, expected in zip(network.gradient(x, t), oracle.gradient(x, t), strict=True):
+        assert_close(actual, expected, design.tolerance)
+    for actual, expected in zip(network.backward(x, t), oracle.backward(x, t), strict=True):
         assert_close(actual, expected, design.tolerance)
 
 
@@ -92,6 +102,7 @@ def test_gradient_and_jacobian(kernel, design, rows, sparse):
 def test_per_sample_forms_through_mixed_calls(kernel, design, form, data):
     teachers = [bpnet.BackPropagationLearning(network) for network in design.twins()]
     teachers[0]._form = form
+    freeze_some(data, teachers)
     for seed in range(3):
         rate, momentum, rows = data.draw(st.tuples(FRACTIONS, FRACTIONS, ROWS))
         x, t = data_for(teachers[0].network, rows, seed)
@@ -108,7 +119,8 @@ def test_per_sample_forms_through_mixed_calls(kernel, design, form, data):
             form in ("plain", "one_pass")
             and options["sample_weight"][options.get("order", ...)].any()
         ):
-            assert set(teachers[0]._forms_run) == {form}
+            layers = teachers[0].network.layers
+            assert teachers[0]._forms_run == tuple("plain" if x.frozen else form for x in layers)
         assert_same_state(*teachers, design.tolerance)
         for teacher, found in zip(teachers, errors, strict=True):
             teacher.learning_rate /= sum(design.sizes)
@@ -136,6 +148,8 @@ def test_batch_learners(kernel, design, rows, data):
         "batch_size": data.draw(st.sampled_from([1, 2, 5, 16, 33, 1000])),
         "l2": data.draw(st.sampled_from([0, 0.1])),
         "dropout": data.draw(st.sampled_from([0, 0.3])),
+        "clip_norm": data.draw(st.sampled_from([None, 0.1])),
+        "input_l1": data.draw(st.sampled_from([0, 0.5])),
         "seed": 5,
     }
     rate = 0.02 / sum(design.sizes)
@@ -150,6 +164,7 @@ def test_batch_learners(kernel, design, rows, data):
         )
     )
     teachers = [make(network) for network in design.twins()]
+    freeze_some(data, teachers)
     x, t = data_for(teachers[0].network, rows)
     if data.draw(st.booleans(), label="sparse"):
         x = scipy.sparse.csr_array(np.where(x > 1.3, x, 0))

@@ -58,9 +58,11 @@ def test_each_activation_under_each_loss(every, function, loss):
 
     def formula():
         y = network.compute(x)
-        losses = LOSS_FORMULAS[name_of(loss)](t, y)
-        if loss == bpnet.CrossEntropyLoss() and function != bpnet.SoftmaxFunction():
-            losses -= (1 - t) * np.log(1 - y)
+        is_binary, share = function != bpnet.SoftmaxFunction(), getattr(loss, "smoothing", 0)
+        smoothed = (1 - share) * t + share / (2 if is_binary else 3)
+        losses = LOSS_FORMULAS[name_of(loss)](smoothed, y)
+        if isinstance(loss, bpnet.CrossEntropyLoss) and is_binary:
+            losses -= (1 - smoothed) * np.log(1 - y)
         return weights @ losses.sum(axis=1)
 
     error, gradient = network.gradient(x, t, loss, sample_weight=weights)

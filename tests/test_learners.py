@@ -21,7 +21,11 @@ def classifier(library=bpnet):
 def test_steps_match_pytorch(every, case):
     network = classifier(every)
     network.set_parameters(TORCH["start"])
-    teacher = getattr(bpnet, case["learner"])(network, **case["settings"])
+    settings = dict(case["settings"])
+    if "frozen" in settings:
+        network.layers[settings.pop("frozen")].frozen = True
+    loss = bpnet.CrossEntropyLoss(settings.pop("smoothing", 0))
+    teacher = getattr(bpnet, case["learner"])(network, loss=loss, **settings)
     for epoch, expected in enumerate(case["errors"]):
         if epoch == len(case["errors"]) // 2 and hasattr(teacher, "batch_size"):
             teacher.learning_rate /= 2

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 # Our learner and its settings; then PyTorch's optimiser, its settings, and those of weights only.
+# "frozen" is the number of a layer, and "smoothing" belongs to the loss.
 CASES = [
     ("GradientDescentLearning", {}, "SGD", {"lr": 0.01, "momentum": 0.9}, {}),
     (
@@ -26,6 +27,17 @@ CASES = [
         {"weight_decay": 0.05},
     ),
     ("ResilientBackpropagationLearning", {}, "Rprop", {"lr": 0.0125}, {}),
+    (
+        "GradientDescentLearning",
+        {"clip_norm": 0.3, "l2": 0.05},
+        "SGD",
+        {"lr": 0.01, "momentum": 0.9},
+        {"weight_decay": 0.05},
+    ),
+    ("AdamLearning", {"clip_norm": 0.2, "frozen": 0}, "Adam", {}, {}),
+    ("AdamLearning", {"weight_decay": 0.3, "frozen": 1}, "AdamW", {}, {"weight_decay": 0.3}),
+    ("ResilientBackpropagationLearning", {"frozen": 0}, "Rprop", {"lr": 0.0125}, {}),
+    ("AdamLearning", {"smoothing": 0.1}, "Adam", {}, {}),
 ]
 EPOCHS = 30
 
@@ -38,6 +50,8 @@ for learner, settings, optimizer_name, options, weight_options in CASES:
     layers = torch.nn.Linear(3, 4), torch.nn.Linear(4, 3)
     model = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[1])
     torch.nn.utils.vector_to_parameters(torch.tensor(start), model.parameters())
+    if "frozen" in settings:
+        layers[settings["frozen"]].requires_grad_(False)
     spared = {"weight_decay": 0} if weight_options else {}
     groups = [
         {"params": [layer.weight for layer in layers], **weight_options},
@@ -54,8 +68,12 @@ for learner, settings, optimizer_name, options, weight_options in CASES:
         batches = torch.tensor(inputs).split(batch), torch.tensor(labels).split(batch)
         for x, y in zip(*batches, strict=True):
             optimizer.zero_grad()
-            loss = torch.nn.functional.cross_entropy(model(x), y)
+            loss = torch.nn.functional.cross_entropy(
+                model(x), y, label_smoothing=settings.get("smoothing", 0)
+            )
             loss.backward()
+            if "clip_norm" in settings:
+                torch.nn.utils.clip_grad_norm_(model.parameters(), settings["clip_norm"])
             optimizer.step()
             errors[-1] += loss.item() * len(x)
     final = torch.nn.utils.parameters_to_vector(model.parameters()).tolist()

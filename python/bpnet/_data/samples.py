@@ -6,12 +6,14 @@ when they refuse one, `Samples.check` finds it and says what is wrong.
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from bpnet._basics.types import Array, Data
-from bpnet._data.arrays import Matrix, Sparse, as_array, as_matrix, contiguous
+from bpnet._data.arrays import Matrix, Sparse, as_array, as_matrix, contiguous, position
 from bpnet._data.names import Names, check_names, row_names, table_names
 from bpnet._data.rows import Scaling, blocks, check_rows
 
@@ -32,13 +34,17 @@ class Schema(NamedTuple):
     output_scaling: Scaling | None = None
 
 
-class TargetRange(Protocol):
+class TargetRules(Protocol):
+    """What a loss asks of the targets."""
+
     @property
     def low(self) -> float: ...
     @property
     def high(self) -> float: ...
     @property
     def sums_to_one(self) -> bool: ...
+    @property
+    def columns(self) -> str: ...
 
 
 class Samples(NamedTuple):
@@ -51,6 +57,7 @@ class Samples(NamedTuple):
     order: Array | None  # intp
     input_names: Names = None
     output_names: Names = None
+    output_weights: Array | None = None  # float64, rows × outputs; `weights` has their means
 
     @property
     def rows(self) -> int:
@@ -69,29 +76,46 @@ class Samples(NamedTuple):
     def only(self, rows: Array) -> Samples:
         return self._replace(order=rows)
 
+    @property
+    def sample_weight(self) -> Array | None:
+        """The weights as the user gave them."""
+        return self.weights if self.output_weights is None else self.output_weights
+
+    def target_weights(self) -> Array | None:
+        """Return a weight for each target. One of zero marks a target that may be missing."""
+        if self.weights is None or self.targets is None:
+            return None
+        if self.output_weights is not None and self.output_weights.shape == self.targets.shape:
+            return self.output_weights
+        return np.broadcast_to(self.weights[:, None], self.targets.shape)
+
     def total_weight(self) -> float:
         if self.weights is None:
             return self.rows
         return float((self.weights if self.order is None else self.weights[self.order]).sum())
 
-    def check(self, schema: Schema, valid: TargetRange) -> None:
+    def check(self, schema: Schema, valid: TargetRules) -> None:
         """Raise a ValueError for the first value that cannot be learned from."""
         order, dtype = self.order, schema.dtype
         if order is not None:
             _check_indices("order", order, len(self.inputs), "row numbers")
         check_rows("inputs", self.inputs, order, schema.input_scaling, dtype)
         if self.targets is not None:
-            scaling = schema.output_scaling
-            check_rows("targets", self.targets, order, scaling, dtype, None, valid.low, valid.high)
+            scaling, present = schema.output_scaling, self.target_weights()
+            check_rows(
+                "targets", self.targets, order, scaling, dtype, present, valid.low, valid.high
+            )
             if valid.sums_to_one:
-                _check_sums(self.targets, order)
+                _check_sums(self.targets, order, self.weights)
         if self.labels is not None:
             _check_indices("targets", self.labels, schema.outputs_count, "class labels")
 
 
-def _check_sums(targets: Matrix, order: Array | None) -> None:
+def _check_sums(targets: Matrix, order: Array | None, weights: Array | None) -> None:
     for block in blocks(targets, order):
         sums = targets[block].sum(axis=1, dtype=np.float64)
+        if weights is not None:
+            sums[weights[block] == 0] = 1
         if len(wrong := np.flatnonzero(abs(sums - 1) > SUM_TOLERANCE)):
             row = block.start + wrong[0] if isinstance(block, slice) else block[wrong[0]]
             raise ValueError(
@@ -135,14 +159,15 @@ def as_inputs(data: Data, width: int) -> Matrix:
     return matrix
 
 
-def as_targets(data: Data, rows: int, width: int, labelled: bool = False) -> Matrix:
-    """Return a column for each output or, if `labelled` allows it, one column of labels."""
+def as_targets(data: Data, rows: int, widths: Sequence[int]) -> Matrix:
+    """Return a matrix with one of these numbers of columns, or any if none is given."""
     matrix = as_matrix("targets", data)
     shape = matrix.shape
     if len(shape) == 1 and not isinstance(matrix, Sparse):
         matrix = matrix[:, None]
-    if matrix.ndim != 2 or not (matrix.shape[1] == width or (labelled and matrix.shape[1] == 1)):
-        expected = f"({rows}, {width})" + (f" or ({rows},)" if labelled or width == 1 else "")
+    if matrix.ndim != 2 or matrix.shape[1] not in (widths or range(1, sys.maxsize)):
+        expected = f"({rows}, {widths[0] if widths else 'columns'})"
+        expected += f" or ({rows},)" if 1 in widths else ""
         hint = ". Class labels need a SoftmaxFunction() output" if len(shape) == 1 else ""
         raise ValueError(f"targets must have shape {expected}, got {shape}{hint}")
     if shape[0] != rows:
@@ -150,15 +175,17 @@ def as_targets(data: Data, rows: int, width: int, labelled: bool = False) -> Mat
     return matrix
 
 
-def as_weights(data: Data, rows: int) -> Array:
+def as_weights(data: Data, rows: int, outputs: int | None = None) -> Array:
+    """Return a weight for each row; or, if `outputs` allows it, for each output of each row."""
     weights = as_array("sample_weight", data)
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight must have shape ({rows},), got {weights.shape}")
+    if weights.shape != (rows,) and weights.shape != (rows, outputs):
+        expected = f"({rows},)" + ("" if outputs is None else f" or ({rows}, {outputs})")
+        raise ValueError(f"sample_weight must have shape {expected}, got {weights.shape}")
     weights = contiguous(weights, np.float64)
     if not (weights.min() >= 0 and weights.max() < np.inf):
-        index = np.argmin((weights >= 0) & (weights < np.inf))
+        index = tuple(np.argwhere(~((weights >= 0) & (weights < np.inf)))[0])
         raise ValueError(
-            f"sample_weight must be finite and not negative, got {weights[index]} at index {index}"
+            f"sample_weight must be finite and not negative, got {weights[index]}{position(index)}"
         )
     return weights
 
@@ -174,26 +201,57 @@ def as_order(data: Data, rows: int) -> Array:
     return _as_indices("order", order, rows, "row numbers")
 
 
+def _target_widths(schema: Schema, rules: TargetRules) -> tuple[int, ...]:
+    if rules.columns == "any" and schema.output_scaling is None:
+        return ()
+    takes_one = schema.takes_labels or rules.columns == "one"
+    return (schema.outputs_count, 1) if takes_one else (schema.outputs_count,)
+
+
 def as_samples(
-    schema: Schema, inputs: Data, targets: Data, sample_weight: Data = None, order: Data = None
+    schema: Schema,
+    rules: TargetRules,
+    inputs: Data,
+    targets: Data,
+    sample_weight: Data = None,
+    order: Data = None,
 ) -> Samples:
     names = table_names(schema.input_names, inputs), target_names(schema, targets)
     matrix, outputs = as_inputs(inputs, schema.inputs_count), schema.outputs_count
     rows = len(matrix)
     if rows == 0:
         raise ValueError("inputs has no rows to learn from")
-    wanted = as_targets(targets, rows, outputs, schema.takes_labels)
-    weights = None if sample_weight is None else as_weights(sample_weight, rows)
+    given, labels = as_matrix("targets", targets), None
+    wanted: Matrix | None = as_targets(given, rows, _target_widths(schema, rules))
+    assert wanted is not None
+    if wanted.shape[1] == 1 < outputs:
+        if rules.columns == "one":
+            wanted = np.broadcast_to(wanted[:], (rows, outputs))
+        # A user's own loss may want a column as it is, so there only a vector holds labels.
+        elif schema.takes_labels and (rules.columns != "any" or given.ndim == 1):
+            wanted, labels = None, _as_indices("targets", wanted[:][:, 0], outputs, "class labels")
+    weights = output_weights = None
+    if sample_weight is not None:
+        weights, output_weights = _split_weights(as_weights(sample_weight, rows, outputs), rules)
     order = None if order is None else as_order(order, rows)
-    if wanted.shape[1] == outputs:
-        return Samples(matrix, wanted, None, weights, order, *names)
-    labels = _as_indices("targets", wanted[:][:, 0], outputs, "class labels")
-    return Samples(matrix, None, labels, weights, order, *names)
+    return Samples(matrix, wanted, labels, weights, order, *names, output_weights)
+
+
+def _split_weights(weights: Array, rules: TargetRules) -> tuple[Array, Array | None]:
+    if weights.ndim == 1 or weights.shape[1] == 1:
+        return weights.reshape(-1), None
+    if rules.sums_to_one:
+        raise ValueError(
+            "under a softmax's cross-entropy the outputs share one loss, so sample_weight must "
+            "be a vector. To weight classes, give each row the weight of its class"
+        )
+    return weights.mean(axis=1), weights
 
 
 def target_names(schema: Schema, targets: Data) -> Names:
     """A lone column cannot be out of order, so its name does not count."""
-    if type(targets) is np.ndarray or getattr(targets, "shape", ())[1:] in ((), (1,)):
+    width = schema.outputs_count
+    if type(targets) is np.ndarray or width == 1 or getattr(targets, "shape", ())[1:] != (width,):
         return None
     return table_names(schema.output_names, targets, "targets")
 
@@ -203,8 +261,9 @@ def as_row(name: str, data: Data, *widths: int) -> Array:
     if hasattr(data, "tocsr") and data.shape[:-1] in ((), (1,)):
         data = data.toarray().ravel()
     vector = as_array(name, data)
-    if vector.ndim > 1 or vector.size not in widths:
-        raise wrong_shape(name, vector.shape, 0, f"a vector of length {widths[0]}")
+    if vector.ndim > 1 or (widths and vector.size not in widths):
+        expected = f"a vector of length {widths[0]}" if widths else "a vector"
+        raise wrong_shape(name, vector.shape, 0, expected)
     return vector.reshape(1, -1)
 
 
@@ -215,13 +274,16 @@ def as_input_row(schema: Schema, input: Data) -> Matrix:
     return as_row("input", input, schema.inputs_count)
 
 
-def as_target_row(schema: Schema, target: Data) -> Array:
-    width = schema.outputs_count
-    row = as_row("target", target, width, 1 if schema.takes_labels else width)
+def as_target_row(schema: Schema, rules: TargetRules, target: Data) -> Array:
+    """Return one sample's targets as those of a training set of one row."""
+    row = as_row("target", target, *_target_widths(schema, rules))
     if row.size > 1:
         check_names(schema.output_names, row_names(target), "targets")
-    return row
+    return row[0] if row.size == 1 and np.ndim(target) == 0 else row
 
 
-def as_sample(schema: Schema, input: Data, target: Data) -> Samples:
-    return as_samples(schema, as_input_row(schema, input), as_target_row(schema, target))
+def as_sample(
+    schema: Schema, rules: TargetRules, input: Data, target: Data, weight: Data = None
+) -> Samples:
+    row = as_input_row(schema, input)
+    return as_samples(schema, rules, row, as_target_row(schema, rules, target), weight)

@@ -58,10 +58,19 @@ def precisions(data: Data) -> Array:
 class Columns:
     """Sums and maxima down some rows of a matrix. A sparse one costs only its stored values."""
 
-    def __init__(self, matrix: Matrix, order: Array | None, present: Array | None = None) -> None:
+    def __init__(self, matrix: Matrix, order: Array | None, weights: Array | None = None) -> None:
+        """Rows, or single values, whose `weights` are zero are left out."""
+        present = None
+        if weights is not None and not weights.all():
+            numbers = np.arange(len(matrix)) if order is None else order
+            if weights.ndim == 1:
+                order = numbers[weights[numbers] > 0]
+            else:
+                present = weights > 0
         self._matrix, self._order, self._present = matrix, order, present
         self.width = matrix.shape[1]
-        rows = len(matrix if order is None else order)
+        if (rows := len(matrix if order is None else order)) == 0:
+            raise ValueError("every row has a sample weight of zero")
         self.counts: Any = rows
         if present is not None:
             self.counts = np.maximum(present[... if order is None else order].sum(axis=0), 1)

@@ -38,6 +38,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
         layers = len(old["network"]["functions"])
         # Nobody knows where these weights came from, so scaling must never disturb them.
         added = {"output_names": None, "learned": True, "draws": [None] * layers}
+        added["frozen"] = [False] * layers
         new["network"] = (
             old["network"] | added | {"precision": "full", "train_scaled_targets": False}
         )

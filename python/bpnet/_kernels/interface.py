@@ -6,6 +6,7 @@ words an error: it returns None, False or NaN, and the caller finds out why.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
@@ -50,6 +51,8 @@ class Rule(NamedTuple):
     weight_decay: float = 0.0
     dropout: float = 0.0
     seed: int = 0  # 32 bits, from which the dropout masks are hashed
+    clip_norm: float = math.inf
+    input_l1: float = 0.0
     rate_in_velocity: bool = False  # so that a new rate applies only to new gradients
     uncorrected_epsilon: bool = False  # Adam adds it before the bias correction
     l2_over_weight: bool = False  # l2 is divided by each batch's total weight
@@ -71,10 +74,11 @@ class Engine(Protocol):
     def compute(self, inputs: Matrix, outputs: Array) -> bool:
         """Fill `outputs`; False if some input may not be finite."""
 
-    def calculate_error(
-        self, target: Array, objective: Objective, weight: float, errors: Array
-    ) -> float:
-        """Fill `errors` for the traced sample, and return its loss."""
+    def jacobian_row(self, x: object) -> Array | None:
+        """Return outputs × inputs in the user's units; None if `x` is no plain, finite vector."""
+
+    def calculate_error(self, sample: Samples, objective: Objective, errors: Array) -> float:
+        """Fill `errors` from the trace and one sample's targets, and return its loss."""
 
     def calculate_updates(
         self, x: Array, rate: float, momentum: float, errors: Array, updates: Array
@@ -126,8 +130,21 @@ class Engine(Protocol):
         and the L2 penalty.
         """
 
-    def gradient(self, samples: Samples, objective: Objective, gradient: Array | None) -> float:
-        """Return the summed loss, and put its gradient in the zeroed `gradient`, if any."""
+    def step(self, gradient: Array, rule: Rule, time: int, memory: Array) -> bool:
+        """Take step `time`, counted from 1, for a mean gradient; False if that diverges."""
+
+    def gradient(
+        self,
+        samples: Samples,
+        objective: Objective,
+        gradient: Array | None,
+        input_errors: Array | None = None,
+    ) -> float:
+        """Return the summed loss, and put its gradient in the zeroed `gradient`, if any.
+
+        `input_errors` gets minus each row's gradient by its scaled inputs. The targets are then
+        gradients too, and are not scaled.
+        """
 
     def input_jacobians(self, inputs: Array, results: Array) -> None:
         """Fill `results`, rows × outputs × inputs, in scaled units."""

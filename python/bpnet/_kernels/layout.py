@@ -39,6 +39,7 @@ class Block(NamedTuple):
     first_value: float = 0.0  # unless the initializer draws it
     decays: bool = False  # whether L2 and weight decay apply
     learns: bool = True
+    held_at_zero: bool = False
     transposed: bool = False  # whether a matrix is stored with a row for each input
 
     @property
@@ -104,19 +105,29 @@ class Layout:
         sizes: Sequence[int],
         dtype: np.dtype[Any],
         thresholds: bool,
+        frozen: Sequence[bool] | None = None,
     ) -> None:
         self.activations, self.sizes = tuple(activations), tuple(sizes)
         self.dtype, self.thresholds = dtype, thresholds
+        self.frozen = tuple(frozen or [False] * len(activations))
         self._line = _LINE_BYTES // dtype.itemsize
         self.size = self.trace_size = 0
-        self.plans = tuple(map(self._place, activations, sizes, sizes[1:]))
+        self.plans = tuple(map(self._place, activations, sizes, sizes[1:], self.frozen))
         self.blocks = [block for plan in self.plans for block in plan.blocks]
+        self.gradient_fault = next(
+            (
+                f"layer {index} has {activation!r}, {fault}"
+                for index, activation in enumerate(activations)
+                if (fault := activation.gradient_fault)
+            ),
+            None,
+        )
         self.count = sum(math.prod(block.shape) for block in self.blocks)
 
     def _padded(self, count: int) -> int:
         return -(-count // self._line) * self._line
 
-    def _place(self, activation: Activation, inputs: int, neurons: int) -> LayerPlan:
+    def _place(self, activation: Activation, inputs: int, neurons: int, frozen: bool) -> LayerPlan:
         sums = neurons * activation.sums_per_neuron
         sums_room, room = self._padded(sums), self._padded(neurons)
         work_by_neuron = sums * (self._padded(inputs) + 2 * self._line)
@@ -125,14 +136,36 @@ class Layout:
         if stride * self.dtype.itemsize % _COLLIDING_BYTES == 0:
             stride += self._line
         at, size, sums_at = self.size, rows * stride, self.trace_size
+        learns, zero = not frozen, not self.thresholds
         blocks = [
-            Block("weights", (sums, inputs), at, size, sums_at, 0.0, True, True, not by_neuron),
-            Block("thresholds", (sums,), at + size, sums, sums_at, learns=self.thresholds),
+            Block(
+                "weights",
+                (sums, inputs),
+                at,
+                size,
+                sums_at,
+                0.0,
+                True,
+                learns,
+                False,
+                not by_neuron,
+            ),
+            Block(
+                "thresholds",
+                (sums,),
+                at + size,
+                sums,
+                sums_at,
+                0.0,
+                False,
+                learns and not zero,
+                zero,
+            ),
         ]
         at, errors_at = at + size + sums_room, sums_at + sums_room + room
         for slot, (name, first_value) in enumerate(activation.first_values.items()):
             offsets = at + slot * room, neurons, errors_at + slot * room
-            blocks.append(Block(name, (neurons,), *offsets, first_value))
+            blocks.append(Block(name, (neurons,), *offsets, first_value, False, learns))
         self.size, self.trace_size = at + _MOST_VECTORS * room, errors_at + _MOST_VECTORS * room
         sizes = inputs, neurons, sums, by_neuron, stride
         return LayerPlan(
@@ -140,7 +173,10 @@ class Layout:
         )
 
     def with_activations(self, activations: Sequence[Activation]) -> Layout:
-        return Layout(activations, self.sizes, self.dtype, self.thresholds)
+        return Layout(activations, self.sizes, self.dtype, self.thresholds, self.frozen)
+
+    def with_frozen(self, frozen: Sequence[bool] | None) -> Layout:
+        return Layout(self.activations, self.sizes, self.dtype, self.thresholds, frozen)
 
     def zeros(self, size: int) -> Array:
         """Return `size` zeros that start on a cache line."""
@@ -159,16 +195,21 @@ class Layout:
         for view, part in self._matched(buffer, vector):
             _copy(view, part)
 
-    def clear_fixed(self, buffer: Array) -> None:
-        """Zero the blocks that do not learn."""
+    def hold_zeros(self, buffer: Array) -> None:
         for block in self.blocks:
-            if not block.learns:
+            if block.held_at_zero:
                 buffer[block.span] = 0
 
     def decay_mask(self) -> Array:
         """Return 1 for each parameter that L2 applies to and 0 for the rest, in public order."""
-        decays = [float(block.decays) for block in self.blocks]
-        return np.repeat(decays, [math.prod(block.shape) for block in self.blocks])
+        return self._mask([block.decays for block in self.blocks])
+
+    def learning_mask(self) -> Array:
+        """The same for the parameters that a learner may change."""
+        return self._mask([block.learns for block in self.blocks])
+
+    def _mask(self, flags: list[bool]) -> Array:
+        return np.repeat(np.array(flags, float), [math.prod(block.shape) for block in self.blocks])
 
     def _matched(self, buffer: Array, vector: Array) -> Iterator[tuple[Array, Array]]:
         start = 0

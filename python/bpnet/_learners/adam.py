@@ -12,7 +12,7 @@ from bpnet._files.registry import register
 from bpnet._kernels.interface import Rule
 from bpnet._learners.batch import MiniBatchTeacher
 from bpnet._model.network import ActivationNetwork
-from bpnet._parts.losses import Loss
+from bpnet._parts.objectives import AnyLoss
 
 
 @register
@@ -38,6 +38,11 @@ class AdamLearning(MiniBatchTeacher):
         Both spare thresholds and slopes.
     dropout : float in [0, 1), default 0
         The share of hidden outputs that are zeroed in training; the rest are scaled up.
+    clip_norm : float, optional
+        The most that the norm of a batch's mean gradient may be, before `l2` is added.
+    input_l1 : float, default 0
+        After each step, the first layer's weights move towards zero by the rate times this,
+        and stop there. Useless inputs then drop out.
     loss : loss, optional
     seed : int or numpy.random.Generator, optional
         Decides which outputs are dropped.
@@ -71,7 +76,9 @@ class AdamLearning(MiniBatchTeacher):
         l2: float = 0,
         weight_decay: float = 0,
         dropout: float = 0,
-        loss: Loss | None = None,
+        clip_norm: float | None = None,
+        input_l1: float = 0,
+        loss: AnyLoss | None = None,
         seed: Seed = None,
     ) -> None:
         super().__init__(network, loss)
@@ -80,7 +87,14 @@ class AdamLearning(MiniBatchTeacher):
         self.beta2 = beta2
         self.epsilon = epsilon
         self.weight_decay = weight_decay
-        self._configure(batch_size, l2, dropout, seed)
+        self._configure(
+            seed,
+            batch_size=batch_size,
+            l2=l2,
+            dropout=dropout,
+            clip_norm=clip_norm,
+            input_l1=input_l1,
+        )
 
     def _rule(self) -> Rule:
         return self._rule_with(

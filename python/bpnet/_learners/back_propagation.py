@@ -11,14 +11,15 @@ import numpy as np
 from bpnet._basics.errors import diverged
 from bpnet._basics.settings import number
 from bpnet._basics.types import Array, Data
-from bpnet._data.samples import Samples, as_input_row, as_samples, as_target_row
+from bpnet._data.samples import Samples, as_input_row, as_sample
 from bpnet._files.registry import register
 from bpnet._learners.per_sample import PerSampleTeacher
 from bpnet._learners.teacher import TeacherWithLoss
 from bpnet._model.computing import check_inputs
 from bpnet._model.network import ActivationNetwork
 from bpnet._model.transaction import Buffers
-from bpnet._parts.losses import Loss, Objective
+from bpnet._parts.losses import Objective
+from bpnet._parts.objectives import AnyLoss
 
 T = TypeVar("T")
 _STEPS = ("calculate_error", "calculate_updates", "update_network")
@@ -69,12 +70,12 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         learning_rate: float = 0.1,
         momentum: float = 0.0,
         *,
-        loss: Loss | None = None,
+        loss: AnyLoss | None = None,
     ) -> None:
         super().__init__(network, learning_rate, loss)
         self.momentum = momentum
         # The weight of the sample that `run_epoch` is taking through a subclass's steps.
-        self._sample_weight = 1.0
+        self._sample_weight: Array | None = None
 
     @property
     def momentum(self) -> float:
@@ -103,13 +104,13 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         """Fill `neuron_errors` for this thread's last ``compute`` of a vector; return its loss."""
         state, objective, errors = self._state, self._objective(), self._memory.errors
         self._require_output("calculate_error")
-        row = as_target_row(state.schema, target)
+        blank = np.broadcast_to(0.0, state.schema.inputs_count)
+        sample = as_sample(state.schema, objective, blank, target, self._sample_weight)
 
         def step() -> float:
-            error = state.engine.calculate_error(row[0], objective, self._sample_weight, errors)
+            error = state.engine.calculate_error(sample, objective, errors)
             if not math.isfinite(error):
-                blank = np.zeros((1, state.schema.inputs_count))
-                as_samples(state.schema, blank, row).check(state.schema, objective)
+                sample.check(state.schema, objective)
                 raise diverged()
             return error
 
@@ -144,7 +145,7 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
             self.update_network()
             return self._unless_diverged(error)
 
-        return self._run(input, target, take_steps)
+        return self._run(input, target, take_steps, self._sample_weight)
 
     def _overrides(self, *names: str) -> bool:
         own = BackPropagationLearning
@@ -160,12 +161,12 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         samples, error = self._without_weightless(samples, objective), 0.0
         try:
             for row in samples.row_numbers():
-                if samples.weights is not None:
-                    self._sample_weight = float(samples.weights[row])
                 span = slice(row, row + 1)
+                if samples.sample_weight is not None:
+                    self._sample_weight = samples.sample_weight[span]
                 error += self.run(samples.inputs[span][0], samples.answers[span][0])
         finally:
-            self._sample_weight = 1.0
+            self._sample_weight = None
         return self._unless_diverged(error)
 
     def _unless_diverged(self, error: float) -> float:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar
 
+from bpnet._basics.errors import diverged
 from bpnet._basics.settings import Setting, count, number
-from bpnet._basics.types import Seed
+from bpnet._basics.types import Data, Seed
+from bpnet._data.arrays import as_finite
 from bpnet._data.samples import Samples
 from bpnet._kernels.interface import Rule
 from bpnet._learners.memory import Memory
@@ -24,6 +27,35 @@ class BatchTeacher(TeacherWithLoss):
     def _rule(self) -> Rule:
         """Return the settings as the engines take them."""
 
+    def step(self, gradient: Data) -> None:
+        """Apply one update from a mean gradient, such as ``network.backward`` leads to.
+
+        Parameters
+        ----------
+        gradient : vector
+            The mean over a batch's rows, in the order of ``network.get_parameters``.
+
+        Examples
+        --------
+        >>> line = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+        >>> line.set_parameters([2, 0])
+        >>> bpnet.GradientDescentLearning(line, learning_rate=0.1).step([1, -1])
+        >>> line.get_parameters()
+        array([1.9, 0.1])
+        """
+        state, memory, layout = self._state, self._memory, self._state.layout
+        values = layout.zeros(layout.size)
+        layout.unflatten(as_finite("gradient", gradient, (layout.count,), layout.dtype), values)
+
+        def work() -> None:
+            memory.update(steps=memory["steps"] + 1)
+            if not state.engine.step(values, self._rule(), memory["steps"], memory.values):
+                raise diverged()
+            if not state.learned:
+                state.mark_learned()
+
+        state.guard.transaction(work, self._owners)
+
     def _learn(self, samples: Samples, objective: Objective) -> float:
         return self._learn_batches(samples, objective, self._rule())[0]
 
@@ -39,6 +71,10 @@ class BatchTeacher(TeacherWithLoss):
         return error, mean_losses, penalties
 
 
+def _positive_or_none(name: str, value: object) -> float | None:
+    return None if value is None else number(name, value, 0, math.inf, "()")
+
+
 class MiniBatchTeacher(BatchTeacher):
     """The settings that gradient descent and Adam share."""
 
@@ -47,15 +83,16 @@ class MiniBatchTeacher(BatchTeacher):
     batch_size = Setting(count)
     l2 = Setting(number, 0)
     dropout = Setting(number, 0, 1, "[)")
+    clip_norm = Setting(_positive_or_none)
+    input_l1 = Setting(number, 0)
     _arrays: ClassVar[tuple[str, ...]]
 
     def _new_memory(self) -> Memory:
         return Memory(self._state, self._arrays, steps=0)
 
-    def _configure(self, batch_size: int, l2: float, dropout: float, seed: Seed) -> None:
-        self.batch_size = batch_size
-        self.l2 = l2
-        self.dropout = dropout
+    def _configure(self, seed: Seed, **settings: object) -> None:
+        for name, value in settings.items():
+            setattr(self, name, value)
         self._memory.seed(seed)
 
     def _rule_with(self, kind: str, move: Callable[..., None], **settings: Any) -> Rule:
@@ -67,5 +104,7 @@ class MiniBatchTeacher(BatchTeacher):
             l2=self.l2,
             dropout=self.dropout,
             seed=self._memory["seed"],
+            clip_norm=self.clip_norm or math.inf,
+            input_l1=self.input_l1,
             **settings,
         )

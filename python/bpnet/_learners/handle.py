@@ -19,7 +19,8 @@ from bpnet._learners.protocol import Learner, check_learner
 from bpnet._learners.teacher import Teacher
 from bpnet._model.network import state_of
 from bpnet._model.transaction import Restorable, Snapshot
-from bpnet._parts.losses import Loss, Objective
+from bpnet._parts.losses import Objective
+from bpnet._parts.objectives import is_loss
 
 
 class Handle:
@@ -39,12 +40,12 @@ class Handle:
         if self._teacher is not None:
             return self._teacher._objective()
         loss = getattr(self.learner, "loss", None)
-        return self.state.objective(loss if isinstance(loss, Loss) else None)
+        return self.state.objective(loss if is_loss(loss) else None)
 
     @property
     def knows_loss(self) -> bool:
         """Whether `objective` is surely what the learner's own errors measure."""
-        return self._teacher is not None or isinstance(getattr(self.learner, "loss", None), Loss)
+        return self._teacher is not None or is_loss(getattr(self.learner, "loss", None))
 
     def offer_seed(self, rng: np.random.Generator) -> None:
         """Seed a learner that its user left unseeded, and draw nothing from `rng` to do so."""
@@ -69,7 +70,7 @@ class Handle:
         x, t = (each.compressed if isinstance(each, Sparse) else each for each in (inputs, targets))
 
         def learn(samples: Samples) -> float:
-            error = float(run_epoch(x, t, sample_weight=samples.weights, order=samples.order))
+            error = float(run_epoch(x, t, sample_weight=samples.sample_weight, order=samples.order))
             if not math.isfinite(error):
                 raise diverged()
             self.state.change(lambda: self.state.note_learning(samples))
@@ -78,9 +79,10 @@ class Handle:
         # It runs without the lock, since it may hand the network to threads of its own.
         return lambda samples: self.snapshot().unless_it_raises(lambda: learn(samples))
 
-    def restart(self, seed: Any) -> None:
-        """Draw new weights, and forget what the learner knew of the old ones."""
-        self.learner.network.randomize(seed=seed)
+    def restart(self, rng: np.random.Generator) -> None:
+        """Draw new weights for the layers that learn, and forget all about the old ones."""
+        layers = [index for index, frozen in enumerate(self.state.layout.frozen) if not frozen]
+        self.state.change(lambda: self.state.randomize(layers, None, rng))
         for memory in self.memories:
             memory.reset()
 

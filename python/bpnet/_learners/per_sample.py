@@ -15,7 +15,8 @@ from bpnet._learners.memory import Memory
 from bpnet._learners.teacher import Learn, Teacher
 from bpnet._model.network import ActivationNetwork
 from bpnet._model.state import ModelState
-from bpnet._parts.losses import Loss, Objective
+from bpnet._parts.losses import Objective
+from bpnet._parts.objectives import AnyLoss
 
 
 class StepMemory(Memory):
@@ -54,7 +55,9 @@ class PerSampleTeacher(Teacher):
     # Tests and benchmarks force each form through this, and `_forms_run` says which ones ran.
     _form = "auto"
 
-    def __init__(self, network: ActivationNetwork, learning_rate: float, loss: Loss | None) -> None:
+    def __init__(
+        self, network: ActivationNetwork, learning_rate: float, loss: AnyLoss | None
+    ) -> None:
         super().__init__(network, loss)
         self.learning_rate = learning_rate
         self._momentum = 0.0

@@ -14,7 +14,7 @@ from bpnet._kernels.interface import Rule
 from bpnet._learners.batch import BatchTeacher
 from bpnet._learners.memory import Memory
 from bpnet._model.network import ActivationNetwork
-from bpnet._parts.losses import Loss
+from bpnet._parts.objectives import AnyLoss
 
 
 @register
@@ -43,7 +43,11 @@ class ResilientBackpropagationLearning(BatchTeacher):
     _full_batch = True
 
     def __init__(
-        self, network: ActivationNetwork, learning_rate: float = 0.0125, *, loss: Loss | None = None
+        self,
+        network: ActivationNetwork,
+        learning_rate: float = 0.0125,
+        *,
+        loss: AnyLoss | None = None,
     ) -> None:
         super().__init__(network, loss)
         self.learning_rate = learning_rate

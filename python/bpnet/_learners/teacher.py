@@ -15,7 +15,8 @@ from bpnet._learners.memory import Memory
 from bpnet._learners.persistent import PersistentLearner
 from bpnet._model.network import ActivationNetwork, state_of
 from bpnet._model.state import ModelState
-from bpnet._parts.losses import Loss, Objective
+from bpnet._parts.losses import Objective
+from bpnet._parts.objectives import AnyLoss
 
 # Returns the summed loss, or NaN for bad data or a divergence.
 Learn: TypeAlias = Callable[[Samples, Objective], float]
@@ -28,7 +29,7 @@ class Teacher(PersistentLearner, ABC):
     # Whether an epoch is one update, from all its rows.
     _full_batch: ClassVar[bool] = False
 
-    def __init__(self, network: ActivationNetwork, loss: Loss | None) -> None:
+    def __init__(self, network: ActivationNetwork, loss: AnyLoss | None) -> None:
         self._network, self._state = network, state_of(network)
         self._criterion = Criterion(self._state, loss, self._check_network)
         self._memory = self._new_memory()
@@ -53,8 +54,9 @@ class Teacher(PersistentLearner, ABC):
         inputs : matrix, rows × inputs
         targets : matrix, rows × outputs
             A vector will do for one output, or as the class labels of a softmax output.
-        sample_weight : vector, optional
-            What each row's loss is multiplied by.
+        sample_weight : vector, or matrix of rows × outputs, optional
+            What each row's loss, or each output's, is multiplied by. A target whose weight is
+            zero is ignored, and may be NaN.
         order : vector of row numbers, optional
             The rows to go through, in place of all of them as given.
 
@@ -68,7 +70,8 @@ class Teacher(PersistentLearner, ABC):
         ValueError, DivergenceError
             The network and the learner are then as they were, as they are after Ctrl-C.
         """
-        return self._epoch(as_samples(self._state.schema, inputs, targets, sample_weight, order))
+        schema, objective = self._state.schema, self._objective()
+        return self._epoch(as_samples(schema, objective, inputs, targets, sample_weight, order))
 
     # The rule.
 
@@ -100,10 +103,10 @@ class Teacher(PersistentLearner, ABC):
             self._calls_user_code(),
         )
 
-    def _run(self, input: Data, target: Data, learn: Learn) -> float:
+    def _run(self, input: Data, target: Data, learn: Learn, weight: Data = None) -> float:
         """Learn from one sample, and leave its output from before the update in the network."""
         state = self._state
-        sample = as_sample(state.schema, input, target)
+        sample = as_sample(state.schema, self._objective(), input, target, weight)
 
         def work() -> float:
             state.engine.compute_row(sample.inputs[:][0])
@@ -128,12 +131,12 @@ class TeacherWithLoss(Teacher):
     __slots__ = ()
 
     @property
-    def loss(self) -> Loss | None:
+    def loss(self) -> AnyLoss | None:
         """The loss; None means cross-entropy on a softmax output, and else squared error."""
         return self._criterion.loss
 
     @loss.setter
-    def loss(self, loss: Loss | None) -> None:
+    def loss(self, loss: AnyLoss | None) -> None:
         self._criterion = Criterion(self._state, loss, self._check_network)
 
     def _settings(self) -> dict[str, Any]:

@@ -47,6 +47,7 @@ def describe_model(state: ModelState) -> dict[str, Any]:
         "functions": [registry.describe(as_given(each)) for each in layout.activations],
         "dtype": layout.dtype.name,
         "thresholds": layout.thresholds,
+        "frozen": list(layout.frozen),
         "initializer": registry.describe(record.initializer),
         "parameters": as_finite("parameters", parameters, parameters.shape, layout.dtype),
         "input_names": schema.input_names and list(schema.input_names),
@@ -85,10 +86,11 @@ def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
     sizes = [count("a layer's size", size) for size in described["sizes"]]
     functions = [as_activation(registry.build(f, Activation)) for f in described["functions"]]
     draws = tuple(d if d is None else count("a checksum", d, 0) for d in described["draws"])
-    if not len(sizes) - 1 == len(functions) == len(draws):
-        raise ValueError(f"the sizes or checksums are not those of {len(functions)} layers")
+    frozen = [flag("frozen", each) for each in described["frozen"]]
+    if not len(sizes) - 1 == len(functions) == len(draws) == len(frozen):
+        raise ValueError(f"the sizes, checksums or flags are not those of {len(functions)} layers")
     thresholds = flag("thresholds", described["thresholds"])
-    layout = Layout(functions, sizes, _DTYPES[described["dtype"]], thresholds)
+    layout = Layout(functions, sizes, _DTYPES[described["dtype"]], thresholds, frozen)
     if from_file:
         check_limits(len(functions), layout.count)
     if np.shape(described["parameters"]) != (layout.count,):

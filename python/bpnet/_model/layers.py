@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from bpnet._basics.settings import flag
 from bpnet._basics.types import Array, Data, Seed
 from bpnet._data.arrays import as_finite
 from bpnet._data.samples import as_row
@@ -57,7 +58,7 @@ class ActivationLayer:
         for block in self._plan.blocks:
             if block.name == name:
                 view = block.view(self._state.parameters)
-                view.flags.writeable = block.learns
+                view.flags.writeable = not block.held_at_zero
                 return view
         return self._state.parameters[:0]
 
@@ -118,6 +119,15 @@ class ActivationLayer:
     @slopes.setter
     def slopes(self, values: Data) -> None:
         _assign("slopes", self.slopes, values)
+
+    @property
+    def frozen(self) -> bool:
+        """Whether the built-in learners, and restarts, must leave this layer as it is."""
+        return self._state.layout.frozen[self._index]
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        self._state.change(lambda: self._state.freeze(self._index, flag("frozen", frozen)))
 
     @property
     def output(self) -> Array | None:

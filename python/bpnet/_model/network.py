@@ -3,32 +3,30 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from bpnet._basics.errors import DivergenceError
 from bpnet._basics.settings import count, flag
 from bpnet._basics.types import Array, Data, File, Seed
-from bpnet._data.arrays import as_array
 from bpnet._data.names import Names, table_names
 from bpnet._data.rows import Scaling
-from bpnet._data.samples import as_inputs, as_samples, as_targets, target_names
+from bpnet._data.samples import as_inputs, as_targets, as_weights, target_names
 from bpnet._data.scaling import Columns, as_scaling, measure, precisions
 from bpnet._files.migrations import upgraded, versioned
 from bpnet._files.pickling import kind_of, restored
 from bpnet._files.registry import register
 from bpnet._kernels.layout import Layout
-from bpnet._model.computing import as_vector_or_rows, check_inputs, compute
+from bpnet._model.computing import compute
+from bpnet._model.derivatives import backward, jacobians, loss_and_gradient
 from bpnet._model.description import build_model, describe_model, write_model
 from bpnet._model.layers import ActivationLayer
 from bpnet._model.rescaling import rescale
 from bpnet._model.state import ModelState, check_precision, new_record
 from bpnet._parts.activations.custom import Function, as_activation, as_given, one_for_each_layer
 from bpnet._parts.initializers import Initializer, check_initializer
-from bpnet._parts.losses import Loss
+from bpnet._parts.objectives import AnyLoss
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -176,12 +174,28 @@ class ActivationNetwork:
             output[...] = output * scaling.scale + scaling.mean
         return output
 
-    def compute(self, x: Data) -> Array:
+    def compute(self, x: Data, layer: int | None = None) -> Array:
         """Return a new vector of outputs for a vector, or a matrix for a matrix of rows.
 
         Many threads may call this at once.
+
+        Parameters
+        ----------
+        x : vector of inputs, or matrix of rows × inputs
+        layer : int, optional
+            Return the outputs of ``layers[layer]``, such as an autoencoder's code. The input
+            scaling applies, and the output scaling does not.
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.TanhFunction(), 3, 5, 2)
+        >>> network.compute(np.ones((4, 3))).shape, network.compute([1, 2, 3], layer=0).shape
+        ((4, 2), (5,))
         """
         state = self._state
+        if layer is not None:
+            depth = len(state.layout.plans)
+            return compute(*state.up_to(count("layer", layer, -depth, depth - 1) % depth), x)
         output = state.engine.compute_row(x)
         return compute(state.engine, state.schema, x) if output is None else output
 
@@ -222,7 +236,9 @@ class ActivationNetwork:
             twin._state.note_draw(range(len(source.layout.plans)))
         return twin
 
-    def fit_scaling(self, inputs: Data, targets: Data = None) -> None:
+    def fit_scaling(
+        self, inputs: Data, targets: Data = None, *, sample_weight: Data = None
+    ) -> None:
         """From now on standardise inputs like these, and give outputs in these targets' units.
 
         Errors and gradients are then in scaled units. A constant column is only centred, and
@@ -234,6 +250,9 @@ class ActivationNetwork:
         inputs : matrix, rows × inputs
         targets : matrix, rows × outputs, optional
             These need an identity output. Without them, the outputs' scaling stays as it is.
+            A single column is shared by all the outputs, as several quantiles need.
+        sample_weight : vector, or matrix of rows × outputs, optional
+            Rows and targets whose weight is zero are left out, and such a target may be NaN.
 
         Examples
         --------
@@ -244,13 +263,17 @@ class ActivationNetwork:
         """
         state, schema = self._state, self._state.schema
         names = table_names(schema.input_names, inputs), target_names(schema, targets)
-        matrix, outputs = as_inputs(inputs, self.inputs_count), None
-        if len(matrix) == 0:
+        matrix, width = as_inputs(inputs, self.inputs_count), self.outputs_count
+        if (rows := len(matrix)) == 0:
             raise ValueError("inputs has no rows to take a scaling from")
+        weights = None if sample_weight is None else as_weights(sample_weight, rows, width)
+        outputs = None
         if targets is not None:
-            wanted = as_targets(targets, len(matrix), self.outputs_count)
-            outputs = measure("targets", Columns(wanted, None), precisions(targets))
-        scaling = measure("inputs", Columns(matrix, None), precisions(inputs))
+            wanted = as_targets(targets, rows, (width, 1))
+            wanted = wanted if wanted.shape[1] == width else np.repeat(wanted[:], width, axis=1)
+            outputs = measure("targets", Columns(wanted, None, weights), precisions(targets))
+        row_weights = None if weights is None else weights.reshape(rows, -1).max(axis=1)
+        scaling = measure("inputs", Columns(matrix, None, row_weights), precisions(inputs))
 
         def apply() -> None:
             rescale(state, scaling, outputs)
@@ -259,7 +282,12 @@ class ActivationNetwork:
         state.change(apply)
 
     def gradient(
-        self, inputs: Data, targets: Data, loss: Loss | None = None, *, sample_weight: Data = None
+        self,
+        inputs: Data,
+        targets: Data,
+        loss: AnyLoss | None = None,
+        *,
+        sample_weight: Data = None,
     ) -> tuple[float, Array]:
         """Return the summed loss, and its gradient in the order of `get_parameters`.
 
@@ -270,14 +298,32 @@ class ActivationNetwork:
         >>> network.gradient([[3]], [5])
         (0.5, array([3., 1.]))
         """
-        state, layout = self._state, self._state.layout
-        state.require_gradient()
-        samples = as_samples(state.schema, inputs, targets, sample_weight)
-        gradient = layout.zeros(layout.size)
-        error = state.error(samples, state.objective(loss), gradient)
-        if not math.isfinite(error):
-            raise DivergenceError("the loss or its gradient overflows: scale the data or weights")
-        return error, layout.flatten(gradient)
+        return loss_and_gradient(self._state, inputs, targets, loss, sample_weight)
+
+    def backward(self, inputs: Data, output_gradients: Data) -> tuple[Array, Array]:
+        """Pass the gradient of any loss of yours back through the network, in your own units.
+
+        Parameters
+        ----------
+        inputs : matrix of rows × inputs, or one vector
+        output_gradients : matrix of rows × outputs, or one vector
+            The loss's derivatives by what ``compute(inputs)`` returns.
+
+        Returns
+        -------
+        gradient : vector
+            The derivatives by the parameters, summed over the rows, in the order of
+            `get_parameters`. Divide it by the rows for a learner's ``step``.
+        input_gradients : array of the shape of `inputs`
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+        >>> network.set_parameters([2, 0])
+        >>> network.backward([[3]], [[10]])
+        (array([30., 10.]), array([[20.]]))
+        """
+        return backward(self._state, inputs, output_gradients)
 
     def jacobian(self, x: Data) -> Array:
         """Return ∂outputs/∂inputs in your own units: outputs × inputs for each row of `x`.
@@ -291,16 +337,8 @@ class ActivationNetwork:
         """
         state = self._state
         state.require_gradient()
-        inputs = as_array("x", as_vector_or_rows(state.schema, x)[:])
-        rows = np.atleast_2d(inputs)
-        check_inputs(state.schema, rows)
-        jacobians = np.empty((len(rows), self.outputs_count, self.inputs_count), self.dtype)
-        state.engine.input_jacobians(rows, jacobians)
-        if self.input_scaling is not None:
-            jacobians /= self.input_scaling.scale
-        if self.output_scaling is not None:
-            jacobians *= self.output_scaling.scale[:, None]
-        return jacobians[0] if inputs.ndim == 1 else jacobians
+        result = state.engine.jacobian_row(x)
+        return jacobians(state, x) if result is None else result
 
     def save(self, path: File) -> None:
         """Write a model file that `bpnet.load` reads, at exactly `path` or to an open file.
@@ -343,7 +381,7 @@ def as_dtype(dtype: DTypeLike) -> np.dtype[Any]:
 
 
 def layer_gradients(
-    network: ActivationNetwork, inputs: Data, targets: Data, loss: Loss | None = None
+    network: ActivationNetwork, inputs: Data, targets: Data, loss: AnyLoss | None = None
 ) -> Array:
     """Return the norm of each layer's part of ``network.gradient``, first layer first.
 

@@ -21,7 +21,8 @@ from bpnet._model.transaction import Guard
 from bpnet._parts.activations.base import Activation
 from bpnet._parts.activations.classic import IdentityFunction
 from bpnet._parts.initializers import Initializer, default_initializer
-from bpnet._parts.losses import Loss, Objective, objective_for
+from bpnet._parts.losses import Objective
+from bpnet._parts.objectives import AnyLoss, objective_for
 
 T = TypeVar("T")
 
@@ -88,16 +89,16 @@ class ModelState:
         output = layout.activations[-1]
         if schema.output_scaling is not None and type(output) is not IdentityFunction:
             raise ValueError(f"scaled targets need an IdentityFunction() output, got {output!r}")
-        engine = self.engine if keep_engine else self._engine_for(record)
+        engine = self.engine if keep_engine else self._engine_for(record, self.traces)
         # One statement, which Ctrl-C cannot split.
         self._record, self.engine, self.layout, self.schema = record, engine, layout, schema
         self.learned = record.learned
-        self._parts: dict[int, tuple[Engine, Schema]] = {}
+        self._parts: dict[int | None, tuple[Engine, Schema]] = {}
         if not keep_engine:
             self.traces.clear()
 
-    def _engine_for(self, record: Record, layers: slice = slice(None)) -> Engine:
-        layout, schema, traces = record.layout, record.schema, self.traces
+    def _engine_for(self, record: Record, traces: Traces, layers: slice = slice(None)) -> Engine:
+        layout, schema = record.layout, record.schema
 
         def trace(thread: int) -> tuple[Array, Array]:
             values, filled = traces.arrays(thread)
@@ -108,13 +109,24 @@ class ModelState:
         model = Model(plans, self.parameters, layout.trace_size, trace, *scalings, record.precision)
         return make_engine(model, self.compiled)
 
-    def _part(self, layers: slice, schema: Schema) -> tuple[Engine, Schema]:
-        return self._engine_for(self._record._replace(schema=schema), layers), schema
+    def _part(self, layers: slice, schema: Schema, traces: Traces) -> tuple[Engine, Schema]:
+        record = self._record._replace(schema=schema, layout=self.layout.with_frozen(None))
+        return self._engine_for(record, traces, layers), schema
+
+    def unfrozen(self) -> Engine:
+        """Return the engine for true derivatives, which freezing does not change."""
+        if not any(self.layout.frozen):
+            return self.engine
+        parts = self._parts
+        if None not in parts:
+            parts[None] = self._part(slice(None), self.schema, self.traces)
+        return parts[None][0]
 
     def layer_alone(self, index: int) -> tuple[Engine, Schema]:
         """Return what computes one layer from its own inputs, with no scaling."""
         plan, layers = self.layout.plans[index], slice(index, index + 1)
-        return self._part(layers, Schema(plan.inputs, plan.neurons, self.layout.dtype, False))
+        schema = Schema(plan.inputs, plan.neurons, self.layout.dtype, False)
+        return self._part(layers, schema, self.traces)
 
     def up_to(self, index: int | None) -> tuple[Engine, Schema]:
         """Return what computes a layer's outputs, or the network's, from the network's inputs."""
@@ -124,7 +136,8 @@ class ModelState:
         if index not in parts:
             neurons = self.layout.plans[index].neurons
             schema = self.schema._replace(outputs_count=neurons, output_scaling=None)
-            parts[index] = self._part(slice(index + 1), schema)
+            # Its own traces, or the layers above would hold another sample than those below.
+            parts[index] = self._part(slice(index + 1), schema, Traces(self.layout))
         return parts[index]
 
     def change(self, work: Callable[[], T]) -> T:
@@ -151,6 +164,12 @@ class ModelState:
         for plan, old in zip(layout.plans, before, strict=True):
             if plan.activation != old:
                 self._reset(plan.blocks[2:])
+
+    def freeze(self, index: int, frozen: bool) -> None:
+        flags = list(self.layout.frozen)
+        if flags[index] != frozen:
+            flags[index] = frozen
+            self.amend(layout=self.layout.with_frozen(flags))
 
     def set_scaling(self, inputs: Scaling | None, outputs: Scaling | None) -> None:
         schema = self.schema._replace(input_scaling=inputs, output_scaling=outputs)
@@ -183,7 +202,7 @@ class ModelState:
         layout = self.layout
         values = as_finite("parameters", vector, (layout.count,), layout.dtype)
         layout.unflatten(values, self.parameters)
-        layout.clear_fixed(self.parameters)
+        layout.hold_zeros(self.parameters)
 
     def randomize(
         self, layers: Sequence[int], initializer: Initializer | None, rng: np.random.Generator
@@ -195,7 +214,7 @@ class ModelState:
             drawn = chosen.draw(rng, plan.sums, plan.inputs)
             self._reset(plan.blocks[1:])
             for block, values in zip(plan.blocks, drawn, strict=False):
-                if block.learns:
+                if not block.held_at_zero:
                     checked = as_finite(block.name, values, block.shape, self.layout.dtype)
                     block.view(self.parameters)[...] = checked
         self.note_draw(layers)
@@ -228,17 +247,17 @@ class ModelState:
     # The loss.
 
     def require_gradient(self) -> None:
-        for index, activation in enumerate(self.layout.activations):
-            if fault := activation.gradient_fault:
-                raise ValueError(f"layer {index} has {activation!r}, {fault}")
+        if self.layout.gradient_fault:
+            raise ValueError(self.layout.gradient_fault)
 
-    def objective(self, loss: Loss | None) -> Objective:
+    def objective(self, loss: AnyLoss | None) -> Objective:
         """Return a loss, or the default one, on the output layer as it is now."""
         return objective_for(loss, self.layout.activations[-1], self.schema.outputs_count)
 
     def error(self, samples: Samples, objective: Objective, gradient: Array | None = None) -> float:
         """Return the summed loss, which is not finite if the network overflows on good data."""
-        error = self.engine.gradient(samples, objective, gradient)
+        engine = self.engine if gradient is None else self.unfrozen()
+        error = engine.gradient(samples, objective, gradient)
         if not math.isfinite(error):
             samples.check(self.schema, objective)
         return error

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from contextvars import ContextVar, copy_context
+from collections.abc import Sequence
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -15,11 +16,18 @@ from bpnet._files.registry import register
 from bpnet._parts.activations.base import Activation, as_real
 from bpnet._parts.activations.classic import ExponentialFunction, SigmoidFunction
 from bpnet._parts.activations.custom import Custom
-from bpnet._parts.part import Part, overrides
+from bpnet._parts.part import Part
 
 # Targets that were scaled into a range in float32 can miss it by about this much.
 _ROUNDING = 1e-6
 _output_activation: ContextVar[Activation | None] = ContextVar("output activation", default=None)
+
+
+def knowing(output: Activation) -> Context:
+    """Return a context in which the losses' formulas know what the outputs come from."""
+    context = copy_context()
+    context.run(_output_activation.set, output)
+    return context
 
 
 class Objective(NamedTuple):
@@ -32,6 +40,9 @@ class Objective(NamedTuple):
     low: float
     high: float
     sums_to_one: bool = False
+    columns: str = "each"  # one for "each" output, "one" that all share, or "any" number
+    smoothing: float = 0.0
+    parameters: Array | None = None  # one for each output, where the entry takes several
 
 
 class Measured(NamedTuple):
@@ -47,8 +58,8 @@ class Loss(Part):
 
     core_name: ClassVar[str]
     # Multiplying the outputs and the targets by k multiplies the loss by k to these powers, or
-    # by something in between.
-    degrees: ClassVar[tuple[int, int]] = (1, 1)
+    # by something in between. There are none if that is not known.
+    degrees: ClassVar[tuple[int, ...]] = (1, 1)
 
     @property
     def parameter(self) -> float:
@@ -66,9 +77,7 @@ class Loss(Part):
 
     def losses_on(self, output: Activation, y: Array, targets: Array) -> Array:
         """`function`, for outputs that are known to come from this activation."""
-        context = copy_context()
-        context.run(_output_activation.set, output)
-        return np.asarray(context.run(self.function, y, targets))
+        return np.asarray(knowing(output).run(self.function, y, targets))
 
     def function(self, outputs: Data, targets: Data) -> Array:
         """Return the loss of each output."""
@@ -124,11 +133,17 @@ class SquaredLoss(Loss):
 
 
 @register
+@dataclass(frozen=True)
 class CrossEntropyLoss(Loss):
     """``-target log(y)`` on a softmax output, where it is the default.
 
     On a sigmoid output it is binary: ``-target log(y) - (1 - target) log(1 - y)``. Both are
     computed from the weighted sums, so they stay finite when the output saturates.
+
+    Parameters
+    ----------
+    smoothing : float in [0, 1], default 0
+        Label smoothing: this share of each target is spread evenly over the classes.
 
     Examples
     --------
@@ -137,7 +152,15 @@ class CrossEntropyLoss(Loss):
     0.6931
     """
 
+    smoothing: float = 0.0
     core_name = "cross_entropy"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "smoothing", number("smoothing", self.smoothing, 0, 1))
+
+    def _smoothed(self, targets: Array, is_distribution: bool) -> Array:
+        uniform = 1 / (targets.shape[-1] if is_distribution else 2)
+        return targets + self.smoothing * (uniform - targets) if self.smoothing else targets
 
     @property
     def parameter(self) -> float:
@@ -145,14 +168,15 @@ class CrossEntropyLoss(Loss):
         return math.inf
 
     def on(self, output: Activation) -> Objective:
+        objective = super().on(output)._replace(smoothing=self.smoothing)
         if output.is_distribution:
-            return super().on(output)._replace(kind="softmax_entropy", sums_to_one=True)
+            return objective._replace(kind="softmax_entropy", sums_to_one=True)
         if isinstance(output, SigmoidFunction):
-            return super().on(output)._replace(kind="sigmoid_entropy")
+            return objective._replace(kind="sigmoid_entropy")
         raise ValueError(f"{self!r} needs a softmax or sigmoid output, got {output!r}")
 
     def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
-        ceiling = self.parameter
+        ceiling, targets = self.parameter, self._smoothed(targets, output.is_distribution)
         if output.is_distribution:
             # This is -log(y), even where y has underflowed.
             surprise = z.max(axis=-1, keepdims=True) - z - np.log(y.max(axis=-1, keepdims=True))
@@ -165,13 +189,15 @@ class CrossEntropyLoss(Loss):
 
     def function(self, outputs: Data, targets: Data) -> Array:
         y, t = _matched(outputs, targets)
+        t = self._smoothed(t, is_distribution := _is_distribution(y))
         losses = -t * np.log(_positive(y))
-        return losses if _is_distribution(y) else losses - (1 - t) * np.log(_positive(1 - y))
+        return losses if is_distribution else losses - (1 - t) * np.log(_positive(1 - y))
 
     def derivative(self, outputs: Data, targets: Data) -> Array:
         y, t = _matched(outputs, targets)
+        t = self._smoothed(t, is_distribution := _is_distribution(y))
         slopes = -t / _positive(y)
-        return slopes if _is_distribution(y) else slopes + (1 - t) / _positive(1 - y)
+        return slopes if is_distribution else slopes + (1 - t) / _positive(1 - y)
 
 
 @register
@@ -231,6 +257,11 @@ class HuberLoss(Loss):
 class QuantileLoss(Loss):
     """``max(quantile e, (quantile - 1) e)``: fits that quantile of the targets.
 
+    Parameters
+    ----------
+    quantile : float in (0, 1), or a list with one for each output
+        With a list, every output predicts its own quantile of the same column of targets.
+
     Examples
     --------
     >>> zero = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
@@ -238,15 +269,21 @@ class QuantileLoss(Loss):
     3.0
     """
 
-    quantile: float
+    quantile: float | Sequence[float]
     core_name = "quantile"
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "quantile", number("quantile", self.quantile, 0, 1, "()"))
+        given: Any = self.quantile
+        each = [number("quantile", q, 0, 1, "()") for q in (given if np.ndim(given) else [given])]
+        object.__setattr__(self, "quantile", tuple(each) if np.ndim(given) else each[0])
 
-    @property
-    def parameter(self) -> float:
-        return self.quantile
+    def on(self, output: Activation) -> Objective:
+        objective = super().on(output)
+        if isinstance(self.quantile, float):
+            return objective._replace(parameter=self.quantile)
+        return objective._replace(
+            kind="quantiles", columns="one", parameters=np.array(self.quantile)
+        )
 
     def function(self, outputs: Data, targets: Data) -> Array:
         e = _miss(outputs, targets)
@@ -256,7 +293,8 @@ class QuantileLoss(Loss):
         return -self._slopes(_miss(outputs, targets))
 
     def _slopes(self, e: Array) -> Array:
-        return (self.quantile * (e > 0) + (self.quantile - 1) * (e < 0)).astype(e.dtype)
+        quantile = np.asarray(self.quantile)
+        return (quantile * (e > 0) + (quantile - 1) * (e < 0)).astype(e.dtype)
 
 
 @register
@@ -303,17 +341,10 @@ class PerceptronLoss(Loss):
         return abs(_miss(outputs, targets))
 
 
-def objective_for(loss: Loss | None, output: Activation, outputs_count: int) -> Objective:
-    """Put a loss, or the default one, on an output layer."""
-    if loss is None:
-        loss = CrossEntropyLoss() if output.is_distribution else SquaredLoss()
-    if not isinstance(loss, Loss):
-        raise TypeError(f"loss must be a loss such as SquaredLoss(), got {loss!r}")
-    if overrides(loss, "function", "derivative"):
-        raise TypeError(f"{loss!r} overrides a built-in loss's formula, which cannot be changed")
-    if output.is_distribution and outputs_count == 1:
-        raise ValueError(
-            "a softmax over one neuron is always 1: give each class a neuron, "
-            "or use SigmoidFunction() with CrossEntropyLoss()"
-        )
-    return loss.on(output)
+class GivenGradient(Loss):
+    """For `backward`, whose "targets" are already the loss's derivatives by the outputs."""
+
+    core_name = "given_gradient"
+
+    def measure(self, output: Activation, z: Array, y: Array, targets: Array) -> Measured:
+        return Measured(0 * targets, -targets)

@@ -33,13 +33,18 @@ def _targets(state: ModelState, samples: Samples, rows: Array) -> Array:
     return np.asarray(answers, np.float64)
 
 
+def _weights(samples: Samples, rows: Array) -> Array:
+    """Return a column of weights, or one for each output."""
+    weights = samples.sample_weight
+    return np.ones((len(rows), 1)) if weights is None else weights[rows].reshape(len(rows), -1)
+
+
 def _summed_loss(handle: Handle, samples: Samples, rows: Array, y: Array, targets: Array) -> float:
     output = handle.state.layout.activations[-1]
     with np.errstate(all="ignore"):
         losses = handle.objective().loss.losses_on(output, y, targets).reshape(len(rows), -1)
-    if samples.weights is None:
-        return float(losses.sum())
-    return float(samples.weights[rows] @ losses.sum(axis=1))
+        weights = _weights(samples, rows)
+        return float(np.where(weights, weights * losses, 0).sum())
 
 
 class Target:
@@ -53,7 +58,8 @@ class Target:
         state = self._handle.state
         if state.record.train_scaled_targets and (scaling := state.schema.output_scaling):
             least = scaling.scale.min()
-            epoch_error *= min(least**power for power in self._handle.objective().loss.degrees)
+            degrees = self._handle.objective().loss.degrees
+            return not degrees or epoch_error * min(least**k for k in degrees) <= self.error
         return epoch_error <= self.error
 
     def present_error(self) -> float:
@@ -81,9 +87,15 @@ def failure_to_learn(
         numbers = np.sort(np.random.default_rng(0).choice(numbers, _BLOCK_ROWS, replace=False))
     given = _outputs(state, samples, numbers), _targets(state, samples, numbers)
     y, targets = (prepare(each, state.schema.output_scaling, np.dtype(float)) for each in given)
+    if handle.objective().kind == "callback":  # nobody knows its best constant
+        is_stuck = _is_constant(y) and not _is_constant(targets)
+        return _likely_cause(state, samples, numbers, errors) if is_stuck else None
     if only_if_stuck and not _is_constant(y):
         return None
-    weights = None if samples.weights is None else samples.weights[numbers]
+    weights = np.broadcast_to(_weights(samples, numbers), y.shape)
+    totals = np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
+    mean = (weights * np.where(weights, targets, 0)).sum(axis=0) / totals
+    targets = np.where(weights, targets, mean)
 
     def loss(outputs: Array) -> float:
         return _summed_loss(handle, samples, numbers, np.broadcast_to(outputs, y.shape), targets)
@@ -92,15 +104,17 @@ def failure_to_learn(
     quantiles = np.quantile(targets, np.linspace(0.05, 0.95, 7), axis=0)
     if state.layout.activations[-1].is_distribution:
         quantiles = quantiles[:0]
-    constant = min(map(loss, [np.average(targets, axis=0, weights=weights), *quantiles]))
+    elif (each := handle.objective().parameters) is not None:
+        quantiles = np.quantile(targets[:, 0], each)[None]
+    constant = min(map(loss, [mean, *quantiles]))
     room = constant - loss(targets)  # some losses are not zero at a perfect fit
-    if not (np.ptp(targets, axis=0).any() and loss(y) >= constant - _LEAST_GAIN * room):
+    if not (not _is_constant(targets, 1e-15) and loss(y) >= constant - _LEAST_GAIN * room):
         return None
     return _likely_cause(state, samples, numbers, errors)
 
 
-def _is_constant(outputs: Array) -> bool:
-    return bool(np.ptp(outputs, axis=0).max() <= 1e-4 * abs(outputs).max())
+def _is_constant(outputs: Array, tolerance: float = 1e-4) -> bool:
+    return bool(np.ptp(outputs, axis=0).max() <= tolerance * abs(outputs).max())
 
 
 def _likely_cause(state: ModelState, samples: Samples, rows: Array, errors: list[float]) -> str:
@@ -109,7 +123,9 @@ def _likely_cause(state: ModelState, samples: Samples, rows: Array, errors: list
         return "the inputs are far from unit size. Call network.randomize(), and pass scale=True"
     if samples.targets is not None and not schema.output_scaling:
         is_unbounded = math.isinf(state.layout.activations[-1].output_range[1])
-        if is_unbounded and is_badly_scaled(Columns(samples.targets, rows)):
+        if is_unbounded and is_badly_scaled(
+            Columns(samples.targets, rows, samples.target_weights())
+        ):
             return "the targets are far from unit size. Use an identity output, and scale=True"
     for index, activation in enumerate(state.layout.activations):
         outputs = _outputs(state, samples, rows[:: -(-len(rows) // 256)], index)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from bpnet._basics.types import Array, Data
+from bpnet._basics.types import Data
 from bpnet._data.arrays import Matrix, Sparse
 from bpnet._data.rows import Scaling
 from bpnet._data.samples import Samples
@@ -37,9 +37,11 @@ class Scaler:
             return None, None
         rows, schema, automatic = self._rows, state.schema, self._scale is None
         is_identity = type(state.layout.activations[-1]) is IdentityFunction
+        # A user's own loss may take targets that are not the outputs' own.
+        fits = is_identity and rows.answers.shape[1:] == (schema.outputs_count,)
         ends = {
             "inputs": (rows.inputs, schema.input_scaling),
-            "targets": (rows.targets if is_identity else None, schema.output_scaling),
+            "targets": (rows.targets if fits else None, schema.output_scaling),
         }
         wanted = {
             name: matrix
@@ -61,15 +63,9 @@ class Scaler:
 
     def _measure(self, name: str, matrix: Matrix) -> Scaling | None:
         if name not in self._measured:
-            columns = Columns(matrix, self._weighted_rows())
+            weights = self._rows.weights if name == "inputs" else self._rows.sample_weight
+            columns = Columns(matrix, self._rows.order, weights)
             wanted = self._scale or is_badly_scaled(columns)
             precision = precisions(self._given[name])
             self._measured[name] = measure(name, columns, precision) if wanted else None
         return self._measured[name]
-
-    def _weighted_rows(self) -> Array | None:
-        rows = self._rows
-        if rows.weights is None or rows.weights.all():
-            return rows.order
-        numbers = rows.row_numbers()
-        return np.asarray(numbers[rows.weights[numbers] > 0])

@@ -9,7 +9,7 @@ import numpy as np
 from bpnet._basics.settings import number
 from bpnet._basics.types import Array, Data, Seed
 from bpnet._data.rows import blocks
-from bpnet._data.samples import Samples, Schema, as_samples
+from bpnet._data.samples import Samples, Schema, TargetRules, as_samples
 
 
 def _classes(samples: Samples) -> Array | None:
@@ -46,7 +46,7 @@ def _split(samples: Samples, fraction: float, rng: np.random.Generator) -> tuple
 
 
 def hold_out(
-    schema: Schema, samples: Samples, validation: Data, seed: Seed
+    schema: Schema, rules: TargetRules, samples: Samples, validation: Data, seed: Seed
 ) -> tuple[Samples, Samples | None]:
     """Return the samples to learn from, and those to validate on."""
     if validation is None:
@@ -59,7 +59,7 @@ def hold_out(
             f"validation must be a fraction or (inputs, targets[, weights]), "
             f"got {len(validation)} items"
         )
-    held = as_samples(schema, *validation)
+    held = as_samples(schema, rules, *validation)
     for what, expected, names in (
         ("inputs", samples.input_names, held.input_names),
         ("targets", samples.output_names, held.output_names),

@@ -113,16 +113,17 @@ def train(
     restarts = count("restarts", restarts)
     epochs, shuffle = count("epochs", epochs), flag("shuffle", shuffle)
 
-    schema = handle.state.schema
+    schema, objective = handle.state.schema, handle.objective()
     names = table_names(schema.input_names, inputs), target_names(schema, targets)
     read = as_row_major if copy_pays(shuffle and not handle.full_batch, epochs) else as_matrix
     read = read if handle.is_built_in else as_plain_matrix
     matrix = read("inputs", inputs)
     data = matrix, matrix if targets is inputs else read("targets", targets)
-    samples = as_samples(schema, *data, sample_weight)
+    samples = as_samples(schema, objective, *data, sample_weight)
     samples = samples._replace(input_names=names[0], output_names=names[1])
     # Training again must not validate on rows that the network has already learned.
-    training, held = hold_out(schema, samples, validation, _FIXED_SEED if seed is None else rng)
+    split_seed = _FIXED_SEED if seed is None else rng
+    training, held = hold_out(schema, objective, samples, validation, split_seed)
     plan = Plan(
         data,
         training,

@@ -147,7 +147,7 @@ class BaseMLP(FittedMLP):
         shuffled = self.shuffle and self.solver in STOCHASTIC_SOLVERS
         if copy_pays(shuffled, 1 if incremental else self.max_iter):
             X, targets = as_row_major("inputs", X), as_row_major("targets", targets)
-        samples = as_samples(state.schema, X, targets, weights)
+        samples = as_samples(state.schema, state.objective(None), X, targets, weights)
         if self.solver == "lbfgs":
             return LbfgsFit(self, state, samples), [state]
         progress = self._progress = self._progress_for(incremental)

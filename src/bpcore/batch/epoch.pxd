@@ -4,7 +4,7 @@
 # rows; then the gradient and the step, divided by weights. Chunks do not depend on the number
 # of threads, so neither does any sum.
 
-from libc.math cimport NAN, isfinite
+from libc.math cimport INFINITY, NAN, isfinite
 from libc.stdint cimport int64_t, uint32_t
 
 from bpcore.batch.chunk cimport (
@@ -12,10 +12,14 @@ from bpcore.batch.chunk cimport (
 )
 from bpcore.batch.gradients cimport GradientPass, sum_gradient_and_step
 from bpcore.batch.optimizers cimport OptimizerSteps, Rule, open_steps, prepare_steps
-from bpcore.batch.passes cimport backward, forward
+from bpcore.batch.passes cimport back_propagate_rows, backward, forward
 from bpcore.batch.precision cimport RoundedWeights, open_rounded_weights, round_weights
+from bpcore.batch.whole_gradient cimport step_from_whole
 from bpcore.batch.workspace cimport Workspace, open_workspace
-from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows, weight_unit
+from bpcore.data.samples cimport (
+    Samples, gather_targets, gather_weights, select_rows, target_columns, weight_unit,
+    weights_per_row,
+)
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.linalg.matvec cimport matvec
 from bpcore.model.dropout cimport dropout_at
@@ -23,7 +27,7 @@ from bpcore.model.losses cimport Objective, evaluate_loss
 from bpcore.model.network cimport Block, Network, block_of, last_layer
 from bpcore.model.signals cimport Signals
 from bpcore.runtime.arena cimport allocate, allocate_zeroed
-from bpcore.runtime.call cimport Call, poll_periodically, run_in_parallel
+from bpcore.runtime.call cimport Call, is_abandoned, poll_periodically, run_in_parallel
 from bpcore.runtime.system cimport counter_store
 from bpcore.simd.vector cimport LANES, LINE, first_lane, intp, padded, real, row_sum
 
@@ -40,6 +44,7 @@ cdef struct Batches:
     Chunk chunk
     GradientPass gradient
     bint learns  # else only the loss is wanted
+    real* input_errors  # for the first sample of the chunk on; or NULL
     real* targets
     real* losses
     double* weights
@@ -65,19 +70,22 @@ cdef inline intp batch_threads(const Network* network, intp batch, intp rows) no
 
 cdef inline int open_batches(
     Batches* b, Call* call, const Network* network, const Samples* samples,
-    const Objective* objective, intp batch, bint drops,
+    const Objective* objective, intp batch, bint drops, real* input_errors,
 ) except -1 nogil:
     cdef intp i, rows = chunk_rows(network, batch), outputs = last_layer(network).neurons
     b.call, b.samples, b.objective, b.learns = call, samples, objective, True
     open_chunk(&b.chunk, call, network, &samples.inputs, rows, WITH_BACKWARD | drops * WITH_DROPOUT)
-    b.targets = allocate(&call.arena, rows * outputs)
+    b.input_errors = input_errors
+    b.targets = allocate(&call.arena, rows * target_columns(samples))
     b.losses = allocate(&call.arena, rows * outputs)
-    b.weights = <double*>allocate_zeroed(&call.arena, rows * sizeof(double))
+    b.weights = <double*>allocate_zeroed(
+        &call.arena, rows * weights_per_row(samples) * sizeof(double)
+    )
     open_rounded_weights(&b.rounded, call, network, &samples.inputs, batch, True)
     b.chunk.rounded = b.rounded.layers
     b.workspaces = <Workspace*>allocate_zeroed(&call.arena, call.threads * sizeof(Workspace))
     for i in range(call.threads):
-        open_workspace(&b.workspaces[i], &b.chunk, True, 1)
+        open_workspace(&b.workspaces[i], &b.chunk, True, input_errors == NULL)
     cdef real* ones = allocate(&call.arena, rows)
     for i in range(rows):
         ones[i] = 1
@@ -85,32 +93,56 @@ cdef inline int open_batches(
     return 0
 
 
-cdef inline void propagate_part(void* job, intp part) noexcept nogil:
+cdef inline Span span_of(const Batches* b, intp part) noexcept nogil:
+    if b.call.threads == 1:
+        return Span(0, b.chunk.rows)
+    cdef intp rows = padded((b.chunk.rows + b.call.threads - 1) // b.call.threads)
+    return Span(part * rows, min(rows, b.chunk.rows - part * rows))
+
+
+cdef inline void forward_part(void* job, intp part) noexcept nogil:
     cdef Batches* b = <Batches*>job
-    cdef const Chunk* chunk = &b.chunk
-    cdef const Network* network = chunk.network
-    cdef Span span = Span(0, chunk.rows)
-    if b.call.threads > 1:
-        span.rows = padded((chunk.rows + b.call.threads - 1) // b.call.threads)
-        span.first = part * span.rows
-        span.rows = min(span.rows, chunk.rows - span.first)
-        if span.rows <= 0:
-            return
-    cdef Signals output = signals_of(chunk, network.depth - 1, span)
-    cdef intp at = span.first * output.stride
-    cdef Matrix targets = Matrix(b.targets + at, span.rows, output.stride, output.stride)
-    if not (
-        gather_targets(b.samples, &b.objective.limits, chunk.row_numbers + span.first, targets)
-        and forward(chunk, span, &b.workspaces[part])
+    cdef Span span = span_of(b, part)
+    cdef intp columns = target_columns(b.samples)
+    cdef Matrix targets = Matrix(b.targets + span.first * columns, span.rows, columns, columns)
+    if span.rows > 0 and not (
+        gather_targets(b.samples, &b.objective.limits, b.chunk.row_numbers + span.first, targets)
+        and forward(&b.chunk, span, &b.workspaces[part])
     ):
         counter_store(&b.call.abandoned, 1)
-        return
+
+
+cdef inline void evaluate_span(Batches* b, Span span) noexcept nogil:
+    cdef const Network* network = b.chunk.network
+    cdef Signals output = signals_of(&b.chunk, network.depth - 1, span)
     evaluate_loss(
-        b.objective, &last_layer(network).activation, &output, targets.values,
-        NULL if b.samples.weights == NULL else b.weights + span.first, b.losses + at,
+        b.objective, &last_layer(network).activation, &output,
+        b.targets + span.first * target_columns(b.samples),
+        NULL if b.samples.weights == NULL else b.weights + span.first * weights_per_row(b.samples),
+        b.losses + span.first * output.stride,
     )
-    if b.learns:
-        backward(chunk, span, &b.workspaces[part])
+
+
+cdef inline void backward_part(void* job, intp part) noexcept nogil:
+    cdef Batches* b = <Batches*>job
+    cdef Span span = span_of(b, part)
+    cdef intp width = b.samples.inputs.columns
+    if span.rows <= 0 or not b.learns:
+        return
+    backward(&b.chunk, span, &b.workspaces[part])
+    if b.input_errors != NULL:
+        back_propagate_rows(
+            &b.chunk, 0, span, Matrix(b.input_errors + span.first * width, span.rows, width, width),
+            &b.workspaces[part],
+        )
+
+
+cdef inline void propagate_part(void* job, intp part) noexcept nogil:
+    cdef Batches* b = <Batches*>job
+    forward_part(job, part)
+    if span_of(b, part).rows > 0 and not is_abandoned(b.call, 0):
+        evaluate_span(b, span_of(b, part))
+        backward_part(job, part)
 
 
 cdef inline void gradient_part(void* job, intp part) noexcept nogil:
@@ -127,7 +159,13 @@ cdef inline double propagate(Batches* b, intp first, intp end, double* weight) n
         return NAN
     weight[0] += gather_weights(b.samples, chunk.row_numbers, chunk.rows, b.weight_unit, b.weights)
     locate_inputs(chunk, b.samples.order, first)
-    run_in_parallel(b.call, propagate_part, b)
+    if b.objective.callback == NULL:
+        run_in_parallel(b.call, propagate_part, b)
+    else:  # a user's loss gets the whole chunk, on the user's own thread
+        run_in_parallel(b.call, forward_part, b)
+        if not b.call.abandoned:
+            evaluate_span(b, Span(0, chunk.rows))
+            run_in_parallel(b.call, backward_part, b)
     if b.call.abandoned:
         return NAN
     return first_lane(row_sum(b.losses, chunk.rows * last_layer(chunk.network).neurons))
@@ -145,13 +183,14 @@ cdef inline void scale_blocks(const Network* network, real* buffer, double facto
 
 cdef inline double sum_gradient(
     Call* call, const Network* network, const Samples* samples, const Objective* objective,
-    real* summed,
+    real* summed, real* input_errors,
 ) except? -1 nogil:
-    """Return the summed loss, and put its gradient in `summed` unless that is NULL."""
+    """Return the summed loss. Put its gradient in `summed`, and minus each row's gradient by the
+    inputs in `input_errors`, unless they are NULL."""
     cdef Batches b
     cdef double loss = 0, weight = 0
     cdef intp first = 0
-    open_batches(&b, call, network, samples, objective, samples.count, False)
+    open_batches(&b, call, network, samples, objective, samples.count, False, input_errors)
     b.learns, b.gradient.summed = summed != NULL, summed
     b.weight_unit = weight_unit(samples, 0, samples.count)
     while first < samples.count:
@@ -161,6 +200,8 @@ cdef inline double sum_gradient(
         if b.learns:
             b.gradient.continues = first > 0
             run_in_parallel(call, gradient_part, &b)
+        if input_errors != NULL:
+            b.input_errors += b.chunk.rows * samples.inputs.columns
         first += b.chunk.rows
     if b.learns:
         scale_blocks(network, summed, -b.weight_unit)
@@ -191,9 +232,10 @@ cdef inline int learn_in_batches(
     """Take a step for each batch. The total loss is NaN for bad data."""
     cdef Batches b
     cdef OptimizerSteps steps = open_steps(rule, network.parameters, memory, network.buffer_size)
-    cdef double loss, weight, l2
+    cdef double loss, weight, l2 = 0
+    cdef bint clips = rule.clip_norm < INFINITY  # then no tile can step before all are summed
     cdef intp start, end, first = 0
-    open_batches(&b, call, network, samples, objective, rule.batch_size, rule.dropout > 0)
+    open_batches(&b, call, network, samples, objective, rule.batch_size, rule.dropout > 0, NULL)
     b.gradient.summed = allocate(&call.arena, network.buffer_size)
     while first < samples.count:
         start, end = first, min(first + rule.batch_size, samples.count)
@@ -212,11 +254,14 @@ cdef inline int learn_in_batches(
             if first == end and weight > 0:
                 totals.steps += 1
                 l2 = rule.l2 / weight / b.weight_unit if rule.l2_over_weight else rule.l2
-                prepare_steps(&steps, rule, totals.steps, -1 / weight, l2)
-                b.gradient.steps = &steps
+                if not clips:
+                    prepare_steps(&steps, rule, totals.steps, -1 / weight, l2)
+                    b.gradient.steps = &steps
                 if rule.reports_batches:
                     totals.mean_losses += (end - start) / weight * loss
                     totals.penalties += (end - start) * l2 / 2 * decaying_squares(network)
             run_in_parallel(call, gradient_part, &b)
+        if clips and weight > 0:
+            step_from_whole(network, &steps, rule, totals.steps, b.gradient.summed, -1 / weight, l2)
         totals.loss += loss * b.weight_unit
     return 0

@@ -10,6 +10,7 @@ from bpcore.batch.optimizers cimport OptimizerStep, OptimizerSteps, apply_step, 
 from bpcore.batch.passes cimport must_stop
 from bpcore.batch.precision cimport is_rounded
 from bpcore.batch.sparse cimport add_sparse_errors
+from bpcore.batch.whole_gradient cimport step_for
 from bpcore.batch.workspace cimport Workspace
 from bpcore.linalg.matmul cimport (
     BLOCK_VALUES, TILE_COLUMNS, TILE_ROWS, Product, matmul, matmul_panel, panel_columns, subproduct,
@@ -34,12 +35,6 @@ cdef struct GradientPass:
     bint continues  # whether `summed` holds earlier chunks
     const OptimizerSteps* steps  # NULL to leave the sums in `summed`
     const real* ones  # one for each row
-
-
-cdef inline const OptimizerStep* step_for(const GradientPass* g, const Block* block) noexcept nogil:
-    if g.steps == NULL:
-        return NULL
-    return &g.steps.with_decay if block.decays else &g.steps.without_decay
 
 
 cdef inline void matmul_and_step(
@@ -93,7 +88,7 @@ cdef inline void weights_gradient(
     cdef bint is_far
     cdef intp at = layer.weights.at + first * layer.stride
     cdef Matrix summed = Matrix(g.summed + at, end - first, layer.columns, layer.stride)
-    cdef const OptimizerStep* step = step_for(g, &layer.weights)
+    cdef const OptimizerStep* step = step_for(g.steps, chunk.network, &layer.weights)
     if index == 0 and chunk.sparse:
         if not g.continues:
             memset(summed.values, 0, summed.rows * summed.stride * sizeof(real))
@@ -127,7 +122,7 @@ cdef inline void vector_gradient(
     """The same for a vector of parameters, whose input is 1."""
     cdef Matrix summed = Matrix(g.summed + block.at, 1, errors.columns, 0)
     cdef real* last = summed.values + last_vector(errors.columns)
-    cdef const OptimizerStep* step = step_for(g, block)
+    cdef const OptimizerStep* step = step_for(g.steps, g.chunk.network, block)
     vecmat(&errors, g.ones, summed.values if g.continues else NULL, summed.values)
     store(last, masked(load(last), tail_mask(errors.columns)))
     if step != NULL:

@@ -1,6 +1,6 @@
 # The derivatives of each output, by the inputs and by the parameters.
 
-from libc.math cimport sqrt
+from libc.math cimport isfinite, sqrt
 from libc.string cimport memset
 
 from bpcore.batch.chunk cimport (
@@ -10,7 +10,9 @@ from bpcore.batch.chunk cimport (
 from bpcore.batch.inference cimport forward_from
 from bpcore.batch.passes cimport back_propagate_rows, backward, forward
 from bpcore.batch.workspace cimport Workspace, open_workspace
-from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows
+from bpcore.data.samples cimport (
+    Samples, gather_targets, gather_weights, select_rows, weights_per_row,
+)
 from bpcore.data.source cimport Source
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.model.activations cimport differentiate
@@ -19,7 +21,7 @@ from bpcore.model.network cimport Layer, Network, errors_of_vector, last_layer, 
 from bpcore.model.signals cimport Signals
 from bpcore.runtime.arena cimport allocate, allocate_zeroed
 from bpcore.runtime.call cimport Call, poll_periodically
-from bpcore.simd.vector cimport all_finite, intp, real
+from bpcore.simd.vector cimport intp, real
 
 
 cdef inline void differentiate_output(
@@ -66,7 +68,7 @@ cdef inline double* write_scaled(
 ) noexcept nogil:
     cdef intp i
     for i in range(count):
-        target[i] = factor * values[i]
+        target[i] = factor * values[i] if factor != 0 else 0  # the values may not be set
     return target + count
 
 
@@ -103,7 +105,8 @@ cdef inline bint fill_linearization(
     cdef Workspace workspace
     open_workspace(&workspace, &chunk, False, 1)
     cdef Matrix targets = Matrix(allocate(&call.arena, rows * outputs), rows, outputs, outputs)
-    cdef double* weights = <double*>allocate_zeroed(&call.arena, rows * sizeof(double))
+    cdef intp per_row = weights_per_row(samples)
+    cdef double* weights = <double*>allocate_zeroed(&call.arena, rows * per_row * sizeof(double))
     cdef const real* y = chunk.signals[network.depth - 1].outputs
     cdef double factor
     while first < samples.count:
@@ -114,16 +117,17 @@ cdef inline bint fill_linearization(
         gather_weights(samples, chunk.row_numbers, chunk.rows, 1, weights)
         if not (
             gather_targets(samples, &objective.limits, chunk.row_numbers, targets)
-            and all_finite(targets.values, chunk.rows * outputs)
             and forward(&chunk, Span(0, chunk.rows), &workspace)
         ):
             return False
         for output in range(outputs):
             differentiate_output(&chunk, output, &workspace)
             for row in range(chunk.rows):
-                factor = 1 if samples.weights == NULL else sqrt(weights[row])
                 at = row * outputs + output
-                residuals[at] = factor * (<double>targets.values[at] - y[at])
+                factor = 1 if samples.weights == NULL else sqrt(weights[at if per_row > 1 else row])
+                residuals[at] = factor * (<double>targets.values[at] - y[at]) if factor else 0
+                if not isfinite(residuals[at]):
+                    return False
                 write_derivatives(&chunk, row, factor, jacobian + at * parameters)
         residuals += chunk.rows * outputs
         jacobian += chunk.rows * outputs * parameters

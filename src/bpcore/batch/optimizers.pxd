@@ -24,6 +24,8 @@ cdef struct Rule:
     Optimizer optimizer
     intp batch_size
     double rate, momentum, beta2, epsilon, l2, weight_decay, dropout
+    double clip_norm  # infinite for none
+    double input_l1
     uint32_t seed
     bint rate_in_velocity  # the velocity sums rate × g, and not g
     bint uncorrected_epsilon  # epsilon is added before Adam's bias correction
@@ -41,14 +43,16 @@ cdef struct OptimizerStep:
     real scale, l2, rate, epsilon
     real momentum, beta2, one_minus_momentum, one_minus_beta2
     real shrink  # what weight decay leaves of a weight
+    real l1_step  # how far each weight then moves towards zero
     real* parameters
     real* first  # the velocity, Adam's mean, or RPROP's previous gradient
     real* second  # Adam's mean square, or RPROP's step sizes
 
 
-# The same step for the blocks that L2 and weight decay apply to, and for the others.
+# The same step for the blocks that L2 and weight decay apply to, for the others, and for the
+# first layer's weights, which L1 applies to as well.
 cdef struct OptimizerSteps:
-    OptimizerStep with_decay, without_decay
+    OptimizerStep with_decay, without_decay, with_l1
 
 
 ctypedef vec (*UpdateFormula)(const OptimizerStep* s, intp at, vec w, vec g) noexcept nogil
@@ -183,9 +187,9 @@ cdef inline OptimizerSteps open_steps(
     step.scale = step.l2 = step.rate = step.epsilon = 0
     step.momentum, step.one_minus_momentum = <real>rule.momentum, <real>(1 - rule.momentum)
     step.beta2, step.one_minus_beta2 = <real>rule.beta2, <real>(1 - rule.beta2)
-    step.shrink = 1
+    step.shrink, step.l1_step = 1, 0
     step.parameters, step.first, step.second = parameters, state, state + array_size
-    cdef OptimizerSteps steps = OptimizerSteps(step, step)
+    cdef OptimizerSteps steps = OptimizerSteps(step, step, step)
     steps.with_decay.shrink = <real>(1 - rule.rate * rule.weight_decay)
     return steps
 
@@ -202,6 +206,8 @@ cdef inline void prepare_steps(
     steps.with_decay.scale = steps.without_decay.scale = <real>c.scale
     steps.with_decay.rate = steps.without_decay.rate = <real>c.rate
     steps.with_decay.epsilon = steps.without_decay.epsilon = max(<real>c.epsilon, REAL_TINY)
+    steps.with_l1 = steps.with_decay
+    steps.with_l1.l1_step = <real>(rule.rate * rule.input_l1)
 
 
 cdef inline outlined apply_step(
@@ -211,6 +217,20 @@ cdef inline outlined apply_step(
     cdef Selector selector = by_number(step.optimizer.row)
     cdef OptimizerRequest request = OptimizerRequest(NULL, NULL, NULL, 0, step, errors, at, stride)
     optimizer_table(&selector, &request)
+    if step.l1_step:
+        soft_threshold(
+            Matrix(step.parameters + at, errors.rows, errors.columns, stride), step.l1_step
+        )
+
+
+cdef inline void soft_threshold(Matrix weights, real distance) noexcept nogil:
+    """Move each weight towards zero, and stop there."""
+    cdef vec w, limit = splat(distance)
+    cdef intp row, i
+    for row in range(weights.rows):
+        for i from row * weights.stride <= i < row * weights.stride + weights.columns by LANES:
+            w = load(weights.values + i)
+            store(weights.values + i, w - at_most(at_least(w, -limit), limit))
 
 
 cdef inline inlined prefetch_step(

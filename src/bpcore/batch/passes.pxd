@@ -128,11 +128,11 @@ cdef inline void back_propagate_rows(
 
 
 cdef inline void backward(const Chunk* chunk, Span span, const Workspace* workspace) noexcept nogil:
-    """Find every layer's δ from the output layer's."""
+    """Find each layer's δ from the output layer's, down to the lowest layer that learns."""
     cdef const Layer* layer
     cdef Signals s
     cdef intp index
-    for index in range(chunk.network.depth - 2, -1, -1):
+    for index in range(chunk.network.depth - 2, chunk.network.lowest_learning - 1, -1):
         layer, s = &chunk.network.layers[index], signals_of(chunk, index, span)
         if must_stop(chunk, layer + 1):
             return

@@ -4,12 +4,17 @@ cdef dict FORMS = {"auto": ANY_FORM, "plain": PLAIN, "one_pass": ONE_PASS, "bloc
 cdef dict FORM_NAMES = {form: name for name, form in FORMS.items()}
 
 
-cdef Objective as_objective(object given) except *:
+cdef Objective as_objective(object given, intp outputs) except *:
     cdef Objective objective
+    memset(&objective, 0, sizeof(Objective))
     if not find_loss(PyUnicode_AsUTF8(given.kind), &objective):
         raise ValueError(f"bpcore has no loss named {given.kind!r}")
     objective.parameter = given.parameter
-    objective.limits = TargetLimits(given.low, given.high, given.sums_to_one)
+    objective.limits = TargetLimits(given.low, given.high, given.sums_to_one, given.smoothing)
+    if given.kind == "quantiles":
+        objective.parameters = <double*>data_of(given.parameters, cnp.NPY_FLOAT64, outputs, False)
+    elif given.kind == "callback":
+        objective.callback = call_users_loss
     return objective
 
 
@@ -26,6 +31,7 @@ cdef Rule as_rule(object given, intp samples) except *:
     rule.beta2, rule.epsilon = given.beta2, given.epsilon
     rule.l2, rule.weight_decay = given.l2, given.weight_decay
     rule.dropout, rule.seed = given.dropout, given.seed
+    rule.clip_norm, rule.input_l1 = given.clip_norm, given.input_l1
     rule.rate_in_velocity = given.rate_in_velocity
     rule.uncorrected_epsilon = given.uncorrected_epsilon
     rule.l2_over_weight = given.l2_over_weight

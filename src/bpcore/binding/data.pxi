@@ -63,20 +63,28 @@ cdef Source as_source(object matrix, intp width, Scaling scaling) except *:
 
 
 cdef Samples as_samples(
-    object given, const Network* network, Scaling input_scaling, Scaling output_scaling
+    object given, const Network* network, Scaling input_scaling, Scaling output_scaling,
+    bint any_width=False,
 ) except *:
     cdef Samples samples
     labels, weights, order = given.labels, given.weights, given.order
     memset(&samples, 0, sizeof(Samples))
     samples.inputs = as_source(given.inputs, network.layers[0].inputs, input_scaling)
     cdef intp rows = samples.inputs.rows
+    samples.outputs = last_layer(network).neurons
     if labels is None:
-        samples.targets = as_source(given.targets, last_layer(network).neurons, output_scaling)
+        any_width = any_width and output_scaling.mean == NULL
+        width = given.targets.shape[1] if any_width else samples.outputs
+        samples.targets = as_source(given.targets, width, output_scaling)
         require(samples.targets.rows == rows, "unequal numbers of rows")
     else:
         samples.labels = <intp*>data_of(labels, cnp.NPY_INTP, rows, False)
     if weights is not None:
         samples.weights = <double*>data_of(weights, cnp.NPY_FLOAT64, rows, False)
+        if given.output_weights is not None:
+            samples.output_weights = <double*>data_of(
+                given.output_weights, cnp.NPY_FLOAT64, rows * samples.outputs, False
+            )
     samples.count = rows if order is None else len(order)
     if order is not None:
         samples.order = <intp*>data_of(order, cnp.NPY_INTP, samples.count, False)
@@ -116,12 +124,16 @@ cdef bint read_target(
         target = (target,)
     elif isinstance(target, cnp.generic):
         target = (target.item(),)
+    cdef Matrix row = Matrix(values, 1, width, width)
     if read_row(target, width, scaling, values):
-        return all_finite(values, width) and within_limits(limits, Matrix(values, 1, width, width))
-    if not layer.activation.properties & GIVES_PROBABILITIES:
+        if not (all_finite(values, width) and within_limits(limits, row)):
+            return False
+    elif layer.activation.properties & GIVES_PROBABILITIES and read_row(target, 1, scaling, label):
+        if not (0 <= label[0] < width and label[0] == <intp>label[0]):
+            return False
+        for i in range(padded(width)):
+            values[i] = i == label[0]
+    else:
         return False
-    if not read_row(target, 1, scaling, label):
-        return False
-    for i in range(padded(width)):
-        values[i] = i == label[0]
-    return 0 <= label[0] < width and label[0] == <intp>label[0]
+    smooth_targets(limits, row)
+    return True

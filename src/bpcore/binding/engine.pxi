@@ -10,13 +10,17 @@ from cpython.pystate cimport PyThreadState
 from cpython.unicode cimport PyUnicode_AsUTF8
 from libc.math cimport NAN
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memset
+from libc.string cimport memcpy, memset
 
 from bpcore.batch.epoch cimport Totals, batch_threads, learn_in_batches, sum_gradient
 from bpcore.batch.inference cimport compute_rows, inference_threads
 from bpcore.batch.jacobians cimport fill_input_jacobians, fill_linearization
-from bpcore.batch.optimizers cimport Rule, find_optimizer
-from bpcore.data.samples cimport Samples, TargetLimits, within_limits
+from bpcore.batch.optimizers cimport OptimizerSteps, Rule, find_optimizer, open_steps
+from bpcore.batch.whole_gradient cimport step_from_whole
+from bpcore.data.samples cimport (
+    Samples, TargetLimits, gather_targets, gather_weights, smooth_targets, target_columns,
+    within_limits,
+)
 from bpcore.data.source cimport (
     BOOLEAN, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, LONG_DOUBLE, UINT16, UINT32,
     UINT64, UINT8, Element, Scaling, Source, gather, scaled, write_outputs,
@@ -29,12 +33,13 @@ from bpcore.model.network cimport (
     THRESHOLDS, Block, Layer, Network, all_blocks_finite, block_of, copy_errors, copy_trace,
     last_layer, public_size,
 )
-from bpcore.model.signals cimport MOST_OWN_VECTORS
+from bpcore.model.signals cimport MOST_OWN_VECTORS, Signals
 from bpcore.per_sample.backpropagation cimport (
     Target, calculate_error, calculate_updates, compute, update_network,
 )
 from bpcore.per_sample.epoch cimport learn_per_sample
 from bpcore.per_sample.forms cimport ANY_FORM, BLOCKED, ONE_PASS, PLAIN, Form
+from bpcore.per_sample.jacobian cimport differentiate_sample, write_in_users_units
 from bpcore.per_sample.one_pass cimport update_if_safe
 from bpcore.per_sample.updates cimport Rates
 from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed, release, swap_pieces
@@ -50,6 +55,7 @@ cnp.import_array()
 include "buffers.pxi"
 include "data.pxi"
 include "network.pxi"
+include "users_loss.pxi"
 include "arguments.pxi"
 include "sample.pxi"
 include "scope.pxi"
@@ -87,7 +93,8 @@ cdef class Engine:
 
     cdef Objective read_objective(self, objective) except *:
         if objective is not self.last_objective or objective is None:
-            self.objective, self.last_objective = as_objective(objective), objective
+            self.objective = as_objective(objective, self.outputs)
+            self.last_objective = objective
         return self.objective
 
     # One sample.
@@ -127,20 +134,59 @@ cdef class Engine:
         finally:
             return_scratch(&scratch, &self.sample_scratch)
 
-    def calculate_error(self, target, objective, double weight, errors):
+    def jacobian_row(self, x):
+        cdef cnp.npy_intp[2] shape = [self.outputs, self.inputs]
+        cdef const double* scale = self.output_scaling.scale
+        cdef Scratch scratch
+        cdef PyThreadState* released
+        cdef real* written
+        cdef intp output
+        borrow_scratch(&scratch, &self.network, &self.sample_scratch)
+        try:
+            if not self.read_input(x, scratch.x):
+                return None
+            result = cnp.PyArray_SimpleNew(2, shape, REAL_TYPE)
+            written = <real*>cnp.PyArray_DATA(result)
+            released = release_gil(&self.network)
+            compute(&self.network, scratch.x, scratch.trace)
+            for output in range(self.outputs):
+                differentiate_sample(
+                    &self.network, output, scratch.trace, scratch.errors, scratch.x
+                )
+                write_in_users_units(
+                    scratch.x, self.inputs, &self.input_scaling,
+                    1 if scale == NULL else scale[output], written + output * self.inputs,
+                )
+            restore_gil(released)
+            return result
+        finally:
+            return_scratch(&scratch, &self.sample_scratch)
+
+    def calculate_error(self, sample, objective, errors):
         cdef Objective wanted = self.read_objective(objective)
+        cdef Samples row = self.read_samples(sample, &wanted)
+        cdef intp first = 0, columns = target_columns(&row)
+        cdef UsersLoss users_loss = attach_users_loss(&wanted, objective, columns)
         cdef real* deltas = reals_of(errors, self.network.trace_size)
         cdef Trace trace = self.own_trace()
         cdef Scratch scratch
-        cdef Target sample
+        cdef Matrix values
+        cdef double* weights
+        cdef Target target
         cdef real loss
         borrow_scratch(&scratch, &self.network, &self.sample_scratch)
         try:
-            if not self.read_target(target, &wanted, scratch.target):
+            values = Matrix(allocate(&scratch.arena, columns), 1, columns, columns)
+            weights = <double*>allocate_zeroed(&scratch.arena, self.outputs * sizeof(double))
+            if not gather_targets(&row, &wanted.limits, &first, values):
                 return NAN
-            sample = Target(&wanted, scratch.target, &weight, scratch.losses)
+            gather_weights(&row, &first, 1, 1, weights)
+            target = Target(&wanted, values.values, NULL, scratch.losses)
+            if row.weights != NULL:
+                target.weight = weights
             with nogil:
-                loss = calculate_error(&self.network, &sample, trace.values, scratch.errors)
+                loss = calculate_error(&self.network, &target, trace.values, scratch.errors)
+            raise_its_error(users_loss)
             copy_errors(&self.network, scratch.errors, deltas)
             return loss
         finally:
@@ -177,6 +223,8 @@ cdef class Engine:
         cdef PyThreadState* released
         cdef real loss
         cdef bint learned
+        if wanted.callback != NULL:  # its targets may be anything
+            return None
         borrow_scratch(&scratch, &self.network, &self.sample_scratch)
         try:
             if not self.read_input(x, scratch.x):
@@ -204,8 +252,14 @@ cdef class Engine:
 
     # Many samples.
 
-    cdef Samples read_samples(self, samples) except *:
-        return as_samples(samples, &self.network, self.input_scaling, self.output_scaling)
+    cdef Samples read_samples(self, samples, Objective* objective) except *:
+        """Read samples for this objective, and tell it what kind of weights they have."""
+        cdef bint any_width = objective.callback != NULL
+        cdef Samples rows = as_samples(
+            samples, &self.network, self.input_scaling, self.output_scaling, any_width
+        )
+        objective.weights_by_output = rows.output_weights != NULL
+        return rows
 
     cdef bint allows_bfloat16(self) except -1:
         if not HAS_BFLOAT16 or self.model.precision != "bfloat16":
@@ -239,8 +293,9 @@ cdef class Engine:
             scope.close()
 
     def learn_rows(self, samples, objective, double rate, double momentum, errors, updates, form):
-        cdef Samples rows = self.read_samples(samples)
         cdef Objective wanted = self.read_objective(objective)
+        cdef Samples rows = self.read_samples(samples, &wanted)
+        cdef UsersLoss users_loss = attach_users_loss(&wanted, objective, target_columns(&rows))
         cdef real* deltas = reals_of(errors, self.network.trace_size)
         cdef real* written = reals_of(updates, self.network.buffer_size)
         cdef Rates rates = as_rates(rate, momentum)
@@ -258,13 +313,15 @@ cdef class Engine:
                     forms,
                 )
                 loss = self.unless_diverged(loss, written, 1)
+            raise_its_error(users_loss)
             return loss, tuple([FORM_NAMES[<int>forms[index]] for index in range(depth)])
         finally:
             scope.close()
 
     def learn_batches(self, samples, objective, rule, int64_t steps, memory):
-        cdef Samples rows = self.read_samples(samples)
         cdef Objective wanted = self.read_objective(objective)
+        cdef Samples rows = self.read_samples(samples, &wanted)
+        cdef UsersLoss users_loss = attach_users_loss(&wanted, objective, target_columns(&rows))
         cdef Rule settings = as_rule(rule, rows.count)
         cdef intp arrays = settings.optimizer.state_arrays
         cdef real* state = reals_of(memory, max(1, arrays) * self.network.buffer_size)
@@ -279,22 +336,44 @@ cdef class Engine:
                     &scope.call, &self.network, &rows, &wanted, &settings, state, &totals
                 )
                 totals.loss = self.unless_diverged(totals.loss, state, arrays)
+            raise_its_error(users_loss)
             return totals.loss, totals.steps, totals.mean_losses, totals.penalties
         finally:
             scope.close()
 
-    def gradient(self, samples, objective, gradient):
-        cdef Samples rows = self.read_samples(samples)
+    def step(self, gradient, rule, int64_t time, memory):
+        cdef Rule settings = as_rule(rule, 1)
+        cdef intp size = self.network.buffer_size, arrays = settings.optimizer.state_arrays
+        cdef real* values = reals_of(gradient, size)
+        cdef real* state = reals_of(memory, max(1, arrays) * size)
+        cdef OptimizerSteps steps = open_steps(&settings, self.network.parameters, state, size)
+        cdef uint64_t mode = float_mode()
+        cdef PyThreadState* released = release_gil(&self.network)
+        set_float_mode(mode | FLUSH_TO_ZERO)
+        step_from_whole(&self.network, &steps, &settings, time, values, 1, settings.l2)
+        set_float_mode(mode)
+        cdef bint finite = self.unless_diverged(0, state, arrays) == 0
+        restore_gil(released)
+        return finite
+
+    def gradient(self, samples, objective, gradient, input_errors=None):
         cdef Objective wanted = self.read_objective(objective)
+        cdef Samples rows = self.read_samples(samples, &wanted)
+        cdef UsersLoss users_loss = attach_users_loss(&wanted, objective, target_columns(&rows))
         cdef intp size = self.network.buffer_size
         cdef real* summed = NULL if gradient is None else reals_of(gradient, size)
+        cdef real* by_inputs = NULL
+        if input_errors is not None:
+            by_inputs = reals_of(input_errors, rows.count * self.inputs)
+            rows.targets.scaling = Scaling(NULL, NULL, NULL)  # they are gradients
         cdef intp threads = batch_threads(&self.network, rows.count, rows.count)
         cdef CallScope scope = CallScope(self.model, threads, False)
         cdef double loss
         try:
             scope.open(&self.call_scratch)
             with nogil:
-                loss = sum_gradient(&scope.call, &self.network, &rows, &wanted, summed)
+                loss = sum_gradient(&scope.call, &self.network, &rows, &wanted, summed, by_inputs)
+            raise_its_error(users_loss)
             return loss if summed == NULL or all_blocks_finite(&self.network, summed) else NAN
         finally:
             scope.close()
@@ -313,8 +392,9 @@ cdef class Engine:
             scope.close()
 
     def linearize(self, samples, objective, jacobian, residuals):
-        cdef Samples rows = self.read_samples(samples)
         cdef Objective wanted = self.read_objective(objective)
+        cdef Samples rows = self.read_samples(samples, &wanted)
+        require(wanted.callback == NULL, "a loss that cannot be linearised")
         cdef intp count = rows.count * self.outputs
         cdef intp parameters = public_size(&self.network)
         cdef double* matrix = <double*>data_of(jacobian, cnp.NPY_FLOAT64, count * parameters)

@@ -10,12 +10,15 @@ cdef int read_network(Network* network, object model, Arena* arena) except -1:
     require(network.depth > 0, "no layers")
     network.layers = <Layer*>allocate_zeroed(arena, network.depth * sizeof(Layer))
     network.size = network.signals_size = 0
+    network.lowest_learning = network.depth - 1
     for index in range(network.depth):
         layer = &network.layers[index]
         read_layer(layer, plans[index], network, arena)
         require(index == 0 or layer.inputs == (layer - 1).neurons, "layers that do not connect")
         for number in range(1 + layer.vector_count):
             network.size += padded(block_of(layer, number).size)
+            if block_of(layer, number).learns:
+                network.lowest_learning = min(network.lowest_learning, index)
         network.signals_size += padded(layer.sums) + layer.vector_count * padded(layer.neurons)
     return 0
 

@@ -1,23 +1,26 @@
 # A training set: which rows come next, and their targets and weights.
 
-from libc.math cimport fabs
+from libc.math cimport NAN, fabs
 from libc.string cimport memset
 
 from bpcore.data.source cimport Source, gather
 from bpcore.linalg.matrix cimport Matrix
-from bpcore.simd.vector cimport first_lane, intp, real, row_sum
+from bpcore.simd.vector cimport first_lane, intp, outlined, real, row_sum
 
 
-# What the loss allows in a row of targets.
+# What the loss allows in a row of targets, and how far it then moves them towards uniform.
 cdef struct TargetLimits:
     real low, high
     bint sums_to_one
+    real smoothing
 
 
 cdef struct Samples:
     Source inputs, targets
     const intp* labels  # in place of the targets, or NULL
     const double* weights  # or NULL
+    const double* output_weights  # rows × outputs, whose means are `weights`; or NULL
+    intp outputs
     const intp* order  # or NULL
     intp count
 
@@ -52,15 +55,28 @@ cdef inline double weight_unit(const Samples* samples, intp first, intp end) noe
 cdef inline double gather_weights(
     const Samples* samples, const intp* row_numbers, intp count, double unit, double* weights
 ) noexcept nogil:
-    """Fill `weights` in the given unit if the samples have any, and return their total."""
+    """Fill `weights_per_row` values for each row, in the given unit. Return the rows' total."""
     cdef double total = 0
-    cdef intp i
+    cdef intp i, j, width = samples.outputs
     if samples.weights == NULL:
         return count
     for i in range(count):
         weights[i] = samples.weights[row_numbers[i]] / unit
         total += weights[i]
+    if samples.output_weights != NULL:
+        for i in range(count):
+            for j in range(width):
+                weights[i * width + j] = samples.output_weights[row_numbers[i] * width + j] / unit
     return total
+
+
+cdef inline intp weights_per_row(const Samples* samples) noexcept nogil:
+    return 1 if samples.output_weights == NULL else samples.outputs
+
+
+cdef inline intp target_columns(const Samples* samples) noexcept nogil:
+    """One for each output, except under a user's own loss."""
+    return samples.targets.columns if samples.labels == NULL else samples.outputs
 
 
 cdef inline bint within_limits(const TargetLimits* limits, Matrix block) noexcept nogil:
@@ -77,6 +93,27 @@ cdef inline bint within_limits(const TargetLimits* limits, Matrix block) noexcep
     return not bad
 
 
+cdef inline void smooth_targets(const TargetLimits* limits, Matrix block) noexcept nogil:
+    cdef intp i, classes = block.columns if limits.sums_to_one else 2
+    if limits.smoothing:
+        for i in range(block.rows * block.columns):
+            block.values[i] += limits.smoothing * (<real>1 / classes - block.values[i])
+
+
+cdef inline outlined blank_weightless(
+    const Samples* samples, const intp* row_numbers, Matrix block
+) noexcept nogil:
+    """Turn each target whose weight is zero into NaN, which is within any limits."""
+    cdef intp i, j
+    for i in range(block.rows):
+        for j in range(block.columns):
+            if samples.weights[row_numbers[i]] == 0 or (
+                samples.output_weights != NULL and block.columns == samples.outputs
+                and samples.output_weights[row_numbers[i] * block.columns + j] == 0
+            ):
+                block.values[i * block.columns + j] = NAN
+
+
 cdef inline bint gather_targets(
     const Samples* samples, const TargetLimits* limits, const intp* row_numbers, Matrix block
 ) noexcept nogil:
@@ -84,11 +121,18 @@ cdef inline bint gather_targets(
     cdef intp i, label
     if samples.labels == NULL:
         gather(&samples.targets, row_numbers, block)
-        return within_limits(limits, block)
-    memset(block.values, 0, block.rows * block.columns * sizeof(real))
-    for i in range(block.rows):
-        label = samples.labels[row_numbers[i]]
-        if <size_t>label >= <size_t>block.columns:
-            return False
-        block.values[i * block.columns + label] = 1
+        if not within_limits(limits, block):
+            if samples.weights == NULL:
+                return False
+            blank_weightless(samples, row_numbers, block)
+            if not within_limits(limits, block):
+                return False
+    else:
+        memset(block.values, 0, block.rows * block.columns * sizeof(real))
+        for i in range(block.rows):
+            label = samples.labels[row_numbers[i]]
+            if <size_t>label >= <size_t>block.columns:
+                return False
+            block.values[i * block.columns + label] = 1
+    smooth_targets(limits, block)
     return True

@@ -16,11 +16,21 @@ from bpcore.simd.vector cimport (
 )
 
 
+# A user's own loss. It fills the losses and the errors, or makes a loss NaN if it fails.
+ctypedef void (*Callback)(
+    void* context, const Signals* signals, const real* targets, real* losses
+) noexcept nogil
+
+
 cdef struct Objective:
     int row  # in the table
     bint fused
     real parameter  # Huber's delta, the quantile, or the most that −log(y) counts for
+    const double* parameters  # the same for each output, where a loss takes several
     TargetLimits limits
+    bint weights_by_output  # whether there is a weight for each output, and not for each row
+    Callback callback  # or NULL
+    void* context
 
 
 # What a row of the table is asked to do.
@@ -40,7 +50,9 @@ cdef struct Prediction:
 
 
 ctypedef vec (*LossFormula)(Prediction p, vec* error) noexcept nogil
-ctypedef void (*LossPass)(real parameter, Signals s, const real* t, real* losses) noexcept nogil
+ctypedef void (*LossPass)(
+    const Objective* objective, Signals s, const real* targets, real* losses
+) noexcept nogil
 
 cdef enum:
     NOT_FUSED = 0
@@ -64,6 +76,12 @@ cdef inline inlined loss_table(Selector* s, const LossRequest* r) noexcept nogil
         for_each_output(r, perceptron_loss, FUSED)
     elif selects(s, "poisson"):
         for_each_output(r, poisson_loss, FUSED)
+    elif selects(s, "quantiles"):
+        for_each_row(r, several_quantiles, NOT_FUSED)
+    elif selects(s, "given_gradient"):
+        for_each_output(r, given_gradient, NOT_FUSED)
+    elif selects(s, "callback"):
+        for_each_row(r, call_back, NOT_FUSED)
 
 
 cdef inline vec squared_loss(Prediction p, vec* error) noexcept nogil:
@@ -84,6 +102,33 @@ cdef inline vec huber_loss(Prediction p, vec* error) noexcept nogil:
 cdef inline vec quantile_loss(Prediction p, vec* error) noexcept nogil:
     error[0] = by_sign(p.target - p.y, p.parameter, p.parameter - splat(1))
     return error[0] * (p.target - p.y)
+
+
+cdef inline outlined several_quantiles(
+    const Objective* objective, Signals s, const real* targets, real* losses
+) noexcept nogil:
+    cdef Prediction p
+    cdef vec error
+    cdef intp row, output, at
+    for row in range(s.rows):
+        for output in range(s.stride):
+            at = row * s.stride + output
+            p.target, p.y = splat(targets[at]), splat(s.outputs[at])
+            p.parameter = splat(<real>objective.parameters[output])
+            losses[at] = first_lane(quantile_loss(p, &error))
+            s.errors[at] = first_lane(error)
+
+
+cdef inline vec given_gradient(Prediction p, vec* error) noexcept nogil:
+    """The targets are the loss's derivatives. Its value is unknown, but shows a NaN among them."""
+    error[0] = -p.target
+    return p.target * splat(0)
+
+
+cdef inline outlined call_back(
+    const Objective* objective, Signals s, const real* targets, real* losses
+) noexcept nogil:
+    objective.callback(objective.context, &s, targets, losses)
 
 
 cdef inline vec perceptron_loss(Prediction p, vec* delta) noexcept nogil:
@@ -109,11 +154,12 @@ cdef inline vec sigmoid_entropy(Prediction p, vec* delta) noexcept nogil:
 
 
 cdef inline outlined softmax_entropy(
-    real ceiling, Signals s, const real* targets, real* losses
+    const Objective* objective, Signals s, const real* targets, real* losses
 ) noexcept nogil:
     """−log(y) = max(z) − z − log(max(y)), which holds even where y has underflowed."""
     cdef intp index, row, at, width = s.stride, end = padded(s.rows * width)
     cdef vec largest, total, minus_log
+    cdef real ceiling = objective.parameter
     cdef real* least = s.errors  # each row's −log(max(y)); a fused loss leaves this room unused
     for index in range(s.rows):
         least[index] = first_lane(row_max(s.outputs + index * width, width))
@@ -154,7 +200,7 @@ cdef inline inlined for_each_row(
     if request.describes:
         request.objective.fused = fused
     else:
-        run(request.objective.parameter, request.signals[0], request.targets, request.losses)
+        run(request.objective, request.signals[0], request.targets, request.losses)
 
 
 cdef inline bint find_loss(const char* name, Objective* objective) noexcept nogil:
@@ -170,7 +216,7 @@ cdef inline inlined evaluate_loss(
     const Objective* objective, const Activation* activation, const Signals* signals,
     const real* targets, const double* weights, real* losses,
 ) noexcept nogil:
-    """Fill `losses` and the output layer's δ. `weights` has one for each row, or is NULL."""
+    """Fill `losses` and the output layer's δ. `weights` may be NULL."""
     cdef Selector selector = by_number(objective.row)
     cdef LossRequest request = LossRequest(
         False, <Objective*>objective, activation, signals, targets, losses
@@ -178,16 +224,19 @@ cdef inline inlined evaluate_loss(
     cdef real* errors = signals.deltas if objective.fused else signals.errors
     loss_table(&selector, &request)
     if weights != NULL:
-        weight_rows(errors, weights, signals.rows, signals.stride)
-        weight_rows(losses, weights, signals.rows, signals.stride)
+        apply_weights(errors, weights, signals.rows, signals.stride, objective.weights_by_output)
+        apply_weights(losses, weights, signals.rows, signals.stride, objective.weights_by_output)
     if not objective.fused:
         differentiate(activation, signals)
 
 
-cdef inline outlined weight_rows(
-    real* values, const double* weights, intp rows, intp width
+cdef inline outlined apply_weights(
+    real* values, const double* weights, intp rows, intp width, bint by_output
 ) noexcept nogil:
+    """A weight of zero gives zero even for NaN, since its target may be missing."""
     cdef intp row, i
+    cdef double weight
     for row in range(rows):
         for i in range(row * width, (row + 1) * width):
-            values[i] *= <real>weights[row]
+            weight = weights[i if by_output else row]
+            values[i] = values[i] * <real>weight if weight != 0 else 0

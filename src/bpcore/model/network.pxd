@@ -1,5 +1,7 @@
 # A network as the core sees it: offsets into buffers that the caller owns.
 
+from libc.string cimport memset
+
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.model.activation_rows cimport Activation
 from bpcore.model.signals cimport MOST_OWN_VECTORS, Signals
@@ -35,6 +37,7 @@ cdef struct Layer:
 cdef struct Network:
     Layer* layers
     intp depth
+    intp lowest_learning  # errors need not be passed back below this layer
     real* parameters
     # The buffers have room for vectors that the activations do not use. `size` and
     # `signals_size` leave that room out, so they measure the work and the cache that is needed.
@@ -122,4 +125,7 @@ cdef inline void copy_errors(
     for index in range(network.depth):
         for vector in range(network.layers[index].vector_count):
             block = &network.layers[index].vectors[vector]
-            scale_row(target + block.errors_at, errors + block.errors_at, 1, block.size)
+            if index < network.lowest_learning:  # the backward pass never got here
+                memset(target + block.errors_at, 0, block.size * sizeof(real))
+            else:
+                scale_row(target + block.errors_at, errors + block.errors_at, 1, block.size)

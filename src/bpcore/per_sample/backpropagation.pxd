@@ -43,7 +43,7 @@ cdef inline real calculate_error(
     evaluate_loss(
         target.objective, &layer.activation, &signals, target.values, target.weight, target.losses
     )
-    while layer > network.layers:
+    while layer > network.layers + network.lowest_learning:
         back_propagate(network, layer, signals.deltas, errors + (layer - 1).outputs_at)
         layer -= 1
         signals = signals_in_trace(layer, trace, errors)

@@ -2,7 +2,9 @@
 
 from libc.math cimport NAN, isfinite
 
-from bpcore.data.samples cimport Samples, gather_targets, gather_weights, select_rows
+from bpcore.data.samples cimport (
+    Samples, gather_targets, gather_weights, select_rows, target_columns, weights_per_row,
+)
 from bpcore.data.source cimport gather, view_in_place
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.linalg.rank_one cimport WRITE_BOTH
@@ -62,6 +64,7 @@ cdef inline void learn_fast_sample(
     cdef const Network* network = epoch.network
     cdef Stage* first = epoch.stages
     cdef Stage* last = first + network.depth - 1
+    cdef Stage* lowest = first + network.lowest_learning
     cdef Stage* stage = first
     cdef Stage* below
     first.sums.factors = x
@@ -83,9 +86,9 @@ cdef inline void learn_fast_sample(
         target.objective, &last.layer.activation, &last.signals, target.values, target.weight,
         target.losses,
     )
-    while stage > first:
+    while stage > lowest:
         stage -= 1
-        if stage > first:
+        if stage > lowest:
             below = stage - 1
             if stage.history != NULL:
                 blocked_back_propagate(stage.history, stage.signals.deltas, below.signals.errors)
@@ -170,10 +173,11 @@ cdef inline double learn_per_sample(
     if ahead != NULL:
         most = ahead.capacity - ahead.unsettled
     cdef intp[MOST_ROWS] row_numbers
-    cdef double[MOST_ROWS] weights
+    cdef intp columns = target_columns(samples), per_row = weights_per_row(samples)
+    cdef double* weights = <double*>allocate_zeroed(&call.arena, most * per_row * sizeof(double))
     cdef real* staged = allocate(&call.arena, most * padded(width))
     cdef real* waiting_x = allocate(&call.arena, width)
-    cdef real* targets = allocate(&call.arena, most * outputs)
+    cdef real* targets = allocate(&call.arena, most * columns)
     cdef real* losses = allocate(&call.arena, most * outputs)
     cdef Target target = Target(objective, NULL, NULL, NULL)
     cdef Matrix block
@@ -185,7 +189,7 @@ cdef inline double learn_per_sample(
             count = min(count, samples_until_faded(ahead))
         if not select_rows(samples, first, count, row_numbers):
             return NAN
-        block = Matrix(targets, count, outputs, outputs)
+        block = Matrix(targets, count, columns, columns)
         if not gather_targets(samples, &objective.limits, row_numbers, block):
             return NAN
         gather_weights(samples, row_numbers, count, 1, weights)
@@ -195,8 +199,8 @@ cdef inline double learn_per_sample(
         if ahead != NULL and not samples_until_faded(ahead):
             look_ahead(ahead, &block)
         for row in range(count):
-            target.values, target.losses = targets + row * outputs, losses + row * outputs
-            target.weight = NULL if samples.weights == NULL else &weights[row]
+            target.values, target.losses = targets + row * columns, losses + row * outputs
+            target.weight = NULL if samples.weights == NULL else &weights[row * per_row]
             if wanted == PLAIN:
                 learn_plain_sample(&epoch, block.values + row * block.stride, &target)
             else:

@@ -118,7 +118,8 @@ cdef inline bint update_if_safe(
         magnitude = add_magnitudes(magnitude, trace + layer.outputs_at, layer.neurons)
         for vector in range(layer.vector_count):  # the thresholds' errors are δ
             block = &layer.vectors[vector]
-            magnitude = add_magnitudes(magnitude, errors + block.errors_at, block.size)
+            if index >= network.lowest_learning:
+                magnitude = add_magnitudes(magnitude, errors + block.errors_at, block.size)
     # The square of this is under half an ulp of the largest real, so no sum can overflow.
     if not first_lane(sum_lanes(magnitude)) < by_real(1e14, 1e140):
         return False

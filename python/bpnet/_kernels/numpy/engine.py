@@ -37,27 +37,39 @@ class NumpyEngine(PerSampleEngine):
         objective: Objective,
         gradient: Array | None,
         masks: Sequence[Array] = (),
-        total_weight: float = 1.0,
+        unit: float = 1.0,
+        input_errors: Array | None = None,
     ) -> float:
-        """Return the rows' summed loss, and add its gradient over `total_weight`."""
+        """Return the rows' summed loss, and add its gradient. Both are divided by `unit`."""
         x, targets, weights = rows
         signals = self._passes.forward(x, masks)
-        losses, errors, by_sums = self._passes.measure(signals, targets, objective)
+        losses, errors, by_sums = self._passes.measure(signals, targets, objective, weights / unit)
         if gradient is not None:
-            errors = errors * (weights / total_weight)[:, None].astype(self._dtype)
             found = self._passes.backward(signals, errors, by_sums, masks)
+            if input_errors is not None:
+                input_errors[: len(x)] = found[0][0] @ self._passes.weights[0]
             for plan, signal, layer_errors in zip(self._model.plans, signals, found, strict=True):
-                plan.weights(gradient).T[...] -= signal.x.T @ layer_errors[0]
+                if plan.blocks[0].learns:
+                    plan.weights(gradient).T[...] -= signal.x.T @ layer_errors[0]
                 for block, values in zip(plan.blocks[1:], layer_errors, strict=True):
                     if block.learns:
                         block.view(gradient)[...] -= values.sum(axis=0)
-        return float(weights @ losses.sum(axis=1))
+        return float(losses.sum())
 
     @quiet
-    def gradient(self, samples: Samples, objective: Objective, gradient: Array | None) -> float:
+    def gradient(
+        self,
+        samples: Samples,
+        objective: Objective,
+        gradient: Array | None,
+        input_errors: Array | None = None,
+    ) -> float:
+        error, done = 0.0, 0
         try:
-            blocks = self._source.blocks(samples, objective)
-            error = sum(self._add_gradient(rows, objective, gradient) for rows in blocks)
+            for rows in self._source.blocks(samples, objective):
+                rest = None if input_errors is None else input_errors[done:]
+                error += self._add_gradient(rows, objective, gradient, input_errors=rest)
+                done += len(rows[0])
         except Refused:
             return math.nan
         return error if gradient is None or np.isfinite(gradient).all() else math.nan
@@ -72,12 +84,21 @@ class NumpyEngine(PerSampleEngine):
     def _descend(self, rule: Rule, step: int, gradient: Array, memory: Array, l2: float) -> None:
         parameters = self._model.parameters
         arrays = memory.reshape(-1, len(parameters))
-        for block in (block for plan in self._model.plans for block in plan.blocks):
-            if block.learns:
-                span = block.span
-                w, g = parameters[span], gradient[span]
-                penalty, decay = (l2, rule.weight_decay) if block.decays else (0.0, 0.0)
-                rule.move(rule, step, w, g + penalty * w, list(arrays[:, span]), decay)
+        blocks = [block for plan in self._model.plans for block in plan.blocks if block.learns]
+        if rule.clip_norm < math.inf:
+            norm = math.sqrt(sum(np.square(gradient[b.span], dtype=float).sum() for b in blocks))
+            gradient = gradient * min(1, rule.clip_norm / (norm + 1e-6))
+        for block in blocks:
+            w, g = parameters[block.span], gradient[block.span]
+            penalty, decay = (l2, rule.weight_decay) if block.decays else (0.0, 0.0)
+            rule.move(rule, step, w, g + penalty * w, list(arrays[:, block.span]), decay)
+            if rule.input_l1 and block is self._model.plans[0].blocks[0]:
+                w -= np.clip(w, -rule.rate * rule.input_l1, rule.rate * rule.input_l1)
+
+    @quiet
+    def step(self, gradient: Array, rule: Rule, time: int, memory: Array) -> bool:
+        self._descend(rule, time, gradient, memory, rule.l2)
+        return self._unless_diverged(0.0, memory) == 0
 
     @quiet
     def learn_batches(
@@ -92,13 +113,13 @@ class NumpyEngine(PerSampleEngine):
                     masks = self._masks(rule, steps + 1, done, len(rows[0]))
                     loss += self._add_gradient(rows, objective, gradient, masks, weight or 1.0)
                     done += len(rows[0])
-                error += loss
+                error += loss * (weight or 1.0)
                 if weight == 0:
                     continue
                 l2 = rule.l2 / weight if rule.l2_over_weight else rule.l2
                 if rule.reports_batches:
                     squares = sum(float(np.square(each).sum()) for each in self._passes.weights)
-                    losses += done * loss / weight
+                    losses += done * loss
                     penalties += done * l2 * squares / 2
                 steps += 1
                 self._descend(rule, steps, gradient, memory, l2)
@@ -112,6 +133,10 @@ class NumpyEngine(PerSampleEngine):
             unit = np.zeros_like(signals[-1].y)
             unit[:, output] = 1
             yield self._passes.backward(signals, unit, by_sums=False)
+
+    def jacobian_row(self, x: object) -> Array | None:
+        """One row is no quicker here than a matrix of rows, so the caller takes that way."""
+        return None
 
     @quiet
     def input_jacobians(self, inputs: Array, results: Array) -> None:
@@ -129,14 +154,15 @@ class NumpyEngine(PerSampleEngine):
             x, targets, weights = self._source.read(samples, rows, objective)
         except Refused:
             return False
-        signals, roots = self._passes.forward(x), np.sqrt(weights)[:, None]
-        residuals[...] = (roots * (targets - signals[-1].y)).ravel()
+        signals, roots = self._passes.forward(x), np.broadcast_to(np.sqrt(weights), targets.shape)
+        residuals[...] = np.where(roots, roots * (targets - signals[-1].y), 0).ravel()
         for output, found in enumerate(self._for_each_output(signals)):
             columns = []
             for plan, signal, errors in zip(self._model.plans, signals, found, strict=True):
-                columns.append((errors[0][:, :, None] * signal.x[:, None, :]).reshape(len(x), -1))
+                deltas = errors[0] * plan.blocks[0].learns
+                columns.append((deltas[:, :, None] * signal.x[:, None, :]).reshape(len(x), -1))
                 columns += [e * b.learns for b, e in zip(plan.blocks[1:], errors, strict=True)]
-            jacobian[output :: targets.shape[1]] = roots * np.hstack(columns)
+            jacobian[output :: targets.shape[1]] = roots[:, [output]] * np.hstack(columns)
         return bool(np.isfinite(residuals).all())
 
 

@@ -26,25 +26,32 @@ class PerSampleEngine:
         self._source = Source(model)
         # Each layer's blocks in one piece, which spares NumPy a call for each.
         self._spans = [slice(p.blocks[0].at, p.blocks[-1].span.stop) for p in model.plans]
-        self._fixed = [b.span for plan in model.plans for b in plan.blocks if not b.learns]
+        self._fixed = [b.span for plan in model.plans for b in plan.blocks if b.held_at_zero]
 
     # The three classic steps.
 
     def _calculate_error(
-        self, signals: list[Signal], target: Array, objective: Objective, weight: float, out: Array
+        self,
+        signals: list[Signal],
+        target: Array,
+        objective: Objective,
+        weight: Array | None,
+        out: Array,
     ) -> float:
-        losses, errors, by_sums = self._passes.measure(signals, target, objective)
-        found = self._passes.backward(signals, weight * errors, by_sums)
+        losses, errors, by_sums = self._passes.measure(signals, target, objective, weight)
+        found = self._passes.backward(signals, errors, by_sums)
         for plan, layer_errors in zip(self._model.plans, found, strict=True):
             for block, values in zip(plan.blocks[1:], layer_errors, strict=True):
                 block.errors(out)[...] = values
-        return weight * float(losses.sum())
+        return float(losses.sum())
 
     def _calculate_updates(
         self, signals: list[Signal], rate: float, momentum: float, errors: Array, updates: Array
     ) -> None:
         gain = rate * (1 - momentum)
         for plan, span, signal in zip(self._model.plans, self._spans, signals, strict=True):
+            if not plan.blocks[0].learns:
+                continue
             updates[span] *= rate * momentum
             # Transposed, so that the product is laid out as most layers are.
             plan.weights(updates).T[...] += signal.x[:, None] * (gain * plan.traced_sums(errors))
@@ -55,8 +62,9 @@ class PerSampleEngine:
     def _update_network(self, updates: Array) -> None:
         for span in self._fixed:
             updates[span] = 0
-        for span in self._spans:
-            self._model.parameters[span] += updates[span]
+        for plan, span in zip(self._model.plans, self._spans, strict=True):
+            if plan.blocks[0].learns:
+                self._model.parameters[span] += updates[span]
 
     # The calling thread's trace.
 
@@ -90,14 +98,9 @@ class PerSampleEngine:
         return self._source.outputs(signals[-1].y)
 
     @quiet
-    def calculate_error(
-        self, target: Array, objective: Objective, weight: float, errors: Array
-    ) -> float:
-        labelled = len(target) != self._model.plans[-1].neurons
+    def calculate_error(self, sample: Samples, objective: Objective, errors: Array) -> float:
         try:
-            target = self._source.targets(
-                target[0, ...] if labelled else target, labelled, objective
-            )
+            (target,), (weight,) = self._source.targets(sample, slice(1), objective)
         except Refused:
             return math.nan
         return self._calculate_error(self._traced(np.empty(0)), target, objective, weight, errors)
@@ -130,7 +133,7 @@ class PerSampleEngine:
         if row is None or wanted is None or not in_range(wanted, objective):
             return None
         signals, found = self._passes.forward(row), np.zeros_like(errors)
-        error = self._calculate_error(signals, wanted, objective, 1.0, found)
+        error = self._calculate_error(signals, wanted, objective, None, found)
         # While these squares are finite with room to spare, so is any update.
         size = abs(error) + found @ found + sum(signal.x @ signal.x for signal in signals)
         if not size < np.sqrt(np.finfo(self._dtype).max):
@@ -155,7 +158,8 @@ class PerSampleEngine:
         error = 0.0
         try:
             for inputs, targets, weights in self._source.blocks(samples, objective):
-                for x, target, weight in zip(inputs, targets, weights.tolist(), strict=True):
+                given = [None] * len(inputs) if samples.weights is None else weights
+                for x, target, weight in zip(inputs, targets, given, strict=True):
                     signals = self._passes.forward(x)
                     error += self._calculate_error(signals, target, objective, weight, errors)
                     self._calculate_updates(signals, rate, momentum, errors, updates)

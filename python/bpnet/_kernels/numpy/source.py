@@ -21,9 +21,10 @@ class Refused(Exception):
 
 
 def in_range(targets: Array, objective: Objective) -> bool:
+    """A NaN passes, and then shows in the loss unless its weight is zero."""
     if objective.sums_to_one and (abs(targets.sum(axis=-1) - 1) > SUM_TOLERANCE).any():
         return False
-    return bool(objective.low <= targets.min() and targets.max() <= objective.high)
+    return not ((targets < objective.low) | (targets > objective.high)).any()
 
 
 class Source:
@@ -40,16 +41,25 @@ class Source:
         scaling = self._model.output_scaling
         return y if scaling is None else (y * scaling.scale + scaling.mean).astype(self._dtype)
 
-    def targets(self, given: Array, labelled: bool, objective: Objective) -> Array:
-        if labelled:
-            targets = given[..., None] == np.arange(self._model.plans[-1].neurons)
+    def targets(
+        self, samples: Samples, rows: slice | Array, objective: Objective
+    ) -> tuple[Array, Array]:
+        """Return some rows' targets, and a column of their weights or one for each output."""
+        given, weights = samples.answers[rows], samples.sample_weight
+        weights = np.ones((len(given), 1)) if weights is None else weights[rows]
+        weights = weights.reshape(len(given), -1)
+        if samples.targets is None:
+            targets = given[:, None] == np.arange(self._model.plans[-1].neurons)
             if not targets.any(axis=-1).all():
                 raise Refused
-            return np.asarray(targets, self._dtype)
-        targets = prepare(given, self._model.output_scaling, self._dtype)
+            return np.asarray(targets, self._dtype), weights
+        are_gradients = objective.kind == "given_gradient"
+        targets = prepare(given, None if are_gradients else self._model.output_scaling, self._dtype)
         if not in_range(targets, objective):
-            raise Refused
-        return targets
+            present = samples.target_weights()
+            if present is None or not in_range(np.where(present[rows], targets, np.nan), objective):
+                raise Refused
+        return targets, weights
 
     def read(
         self, samples: Samples, rows: slice | Array, objective: Objective
@@ -61,8 +71,7 @@ class Source:
         x = self.inputs(samples.inputs[rows])
         if not np.isfinite(x).all():
             raise Refused
-        weights = np.ones(len(x)) if samples.weights is None else samples.weights[rows]
-        return x, self.targets(samples.answers[rows], samples.targets is None, objective), weights
+        return x, *self.targets(samples, rows, objective)
 
     def blocks(
         self, samples: Samples, objective: Objective, batch: slice | Array | None = None

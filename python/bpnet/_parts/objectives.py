@@ -1,0 +1,106 @@
+"""Putting a loss on an output layer: a built-in loss, or a user's own."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+
+from bpnet._basics.types import Array
+from bpnet._parts.activations.base import Activation
+from bpnet._parts.losses import CrossEntropyLoss, Loss, Measured, Objective, SquaredLoss, knowing
+from bpnet._parts.part import overrides
+
+
+class UsersLoss(Protocol):
+    """What a user's own loss needs. Both methods take a block of rows."""
+
+    def function(self, outputs: Array, targets: Array, /) -> Array: ...
+
+    def derivative(self, outputs: Array, targets: Array, /) -> Array: ...
+
+
+AnyLoss: TypeAlias = Loss | UsersLoss
+
+
+class CustomLoss(Loss):
+    """Calls a user's loss for the engines, and checks what it returns."""
+
+    core_name = "callback"
+    degrees = ()
+
+    def __init__(self, given: UsersLoss, output: Activation) -> None:
+        self.given, self._output = given, output
+
+    def __repr__(self) -> str:
+        return repr(self.given)
+
+    def evaluate(self, y: Array, targets: Array, by_output: bool) -> tuple[Array, Array]:
+        """Return the losses and the derivatives. The user's methods may write to the arguments."""
+        if isinstance(self.given, Loss):  # it may call the built-in formulas
+            return knowing(self._output).run(self._evaluate, y, targets, by_output)
+        return self._evaluate(y, targets, by_output)
+
+    def _evaluate(self, y: Array, targets: Array, by_output: bool) -> tuple[Array, Array]:
+        losses = np.asarray(self.given.function(y.copy(), targets.copy()))
+        slopes = np.asarray(self.given.derivative(y, targets))
+        if losses.shape != y.shape and (by_output and y.shape[1] > 1):
+            raise ValueError(
+                f"under a matrix of sample weights, function of {self!r} must return a loss for "
+                f"each output, of shape {y.shape}; got {losses.shape}"
+            )
+        if losses.shape not in (y.shape, (len(y),), (len(y), 1)):
+            raise ValueError(
+                f"function of {self!r} must return a loss for each row or each output, of shape "
+                f"({len(y)},) or {y.shape}; got {losses.shape}"
+            )
+        if slopes.shape != y.shape and (slopes.shape, y.shape[1]) != ((len(y),), 1):
+            raise ValueError(
+                f"derivative of {self!r} must return the outputs' shape {y.shape}, "
+                f"got {slopes.shape}"
+            )
+        if losses.dtype.kind not in "biuf" or slopes.dtype.kind not in "biuf":
+            raise TypeError(f"{self!r} must return real numbers")
+        return losses, slopes
+
+    def measure(
+        self, output: Activation, z: Array, y: Array, targets: Array, by_output: bool = False
+    ) -> Measured:
+        losses, slopes = self.evaluate(np.array(y, ndmin=2), np.array(targets, ndmin=2), by_output)
+        return Measured(losses.reshape(*y.shape[:-1], -1), -slopes.reshape(y.shape).astype(y.dtype))
+
+    def function(self, outputs: Any, targets: Any) -> Array:
+        return np.asarray(self.given.function(outputs.copy(), targets.copy()))
+
+
+def is_loss(value: object) -> bool:
+    return not isinstance(value, type) and all(
+        callable(getattr(value, name, None)) for name in ("function", "derivative")
+    )
+
+
+def objective_for(loss: AnyLoss | None, output: Activation, outputs_count: int) -> Objective:
+    """Put a loss, or the default one, on an output layer; refuse what makes no sense."""
+    if loss is None:
+        loss = CrossEntropyLoss() if output.is_distribution else SquaredLoss()
+    if not is_loss(loss) or isinstance(loss, Activation):
+        raise TypeError(
+            "loss must be a loss such as SquaredLoss(), or an object with the methods "
+            f"function(outputs, targets) and derivative(outputs, targets), got {loss!r}"
+        )
+    if output.is_distribution and outputs_count == 1:
+        raise ValueError(
+            "a softmax over one neuron is always 1: give each class a neuron, "
+            "or use SigmoidFunction() with CrossEntropyLoss()"
+        )
+    if isinstance(loss, Loss) and not overrides(loss, "function", "derivative"):
+        objective = loss.on(output)
+        if objective.parameters is not None and len(objective.parameters) != outputs_count:
+            raise ValueError(f"{loss!r} needs one output for each, and there are {outputs_count}")
+        return objective
+    if isinstance(loss, Loss) and not overrides(loss, "derivative"):
+        raise TypeError(
+            f"{loss!r} overrides function but inherits the old derivative: override that too"
+        )
+    return Objective(CustomLoss(loss, output), "callback", 0.0, -math.inf, math.inf, columns="any")

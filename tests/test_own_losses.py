@@ -1,0 +1,269 @@
+"""Users' own losses, several quantiles, and a weight for each output."""
+
+import copy
+import io
+import threading
+
+import numpy as np
+import pytest
+from support import LEARNERS, OwnLearner, OwnSteps, assert_close, data_for, small_network, snapshot
+
+import bpnet
+
+FIRST_ORDER = {
+    "backprop": lambda n, loss: bpnet.BackPropagationLearning(n, 0.3, 0.5, loss=loss),
+    "steps": lambda n, loss: OwnSteps(n, 0.3, 0.5, loss=loss),
+    "descent": lambda n, loss: bpnet.GradientDescentLearning(n, batch_size=7, loss=loss),
+    "adam": lambda n, loss: bpnet.AdamLearning(n, batch_size=5, dropout=0.1, seed=1, loss=loss),
+    "rprop": lambda n, loss: bpnet.ResilientBackpropagationLearning(n, loss=loss),
+}
+each_rule = pytest.mark.parametrize("make", FIRST_ORDER.values(), ids=FIRST_ORDER)
+X, T = data_for(small_network(), 30)
+
+
+class Squared:
+    """Writes to its arguments, as a user's code may."""
+
+    def __init__(self, by_row=False):
+        self.by_row = by_row
+
+    def function(self, outputs, targets):
+        outputs -= targets
+        return (outputs**2).sum(axis=1) / 2 if self.by_row else outputs**2 / 2
+
+    def derivative(self, outputs, targets):
+        outputs -= targets
+        return outputs
+
+
+class Padded(Squared):
+    """Takes targets with a column in front that means nothing."""
+
+    def function(self, outputs, targets):
+        return super().function(outputs, targets[:, 1:])
+
+    def derivative(self, outputs, targets):
+        return super().derivative(outputs, targets[:, 1:])
+
+
+def regressor(library=bpnet, **options):
+    return small_network(library, output_function=bpnet.IdentityFunction(), **options)
+
+
+def outcome(teacher, x, t, weights=None):
+    errors = (
+        teacher.run_epoch(x, t, weights, order=np.arange(len(x))[::-1]),
+        teacher.run(x[0], t[0]),
+    )
+    return np.concatenate([errors, teacher.network.get_parameters()])
+
+
+class TestUsersLoss:
+    @each_rule
+    @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+    @pytest.mark.parametrize("by_row", [False, True])
+    def test_it_learns_as_the_built_in_one_does(self, every, make, dtype, by_row):
+        def teacher(loss):
+            return make(small_network(every, dtype=dtype), loss)
+
+        expected, wide = outcome(teacher(None), X, T, T[:, 0]), np.column_stack([X[:, 0], T])
+        tolerance = 200 * np.finfo(dtype).eps
+        assert_close(outcome(teacher(Squared(by_row)), X, T, T[:, 0]), expected, tolerance)
+        assert_close(outcome(teacher(Padded(by_row)), X, wide, T[:, 0]), expected, tolerance)
+
+    def test_it_gets_whole_blocks_on_the_callers_thread_while_the_core_uses_more(self, kernel):
+        class Watched(Squared):
+            def function(self, outputs, targets):
+                calls.add((threading.get_ident(), len(outputs), threading.active_count()))
+                return super().function(outputs, targets)
+
+        results, idle = [], threading.active_count()
+        for threads in (1, 2):
+            bpnet.set_threads(threads)
+            network, calls = (
+                bpnet.ActivationNetwork(bpnet.TanhFunction(), 300, 300, 2, seed=0),
+                set(),
+            )
+            teacher = bpnet.AdamLearning(network, batch_size=128, clip_norm=0.1, loss=Watched())
+            teacher.run_epoch(*data_for(network, 1024))
+            assert calls == {(threading.get_ident(), 128, idle + threads - 1)}
+            results.append(network.get_parameters())
+        assert np.array_equal(*results)
+
+    def test_under_scaling_it_sees_scaled_units(self, both):
+        network = regressor(both)
+        network.fit_scaling(X, 1e3 * T)
+        own, built_in = (network.gradient(X, 1e3 * T, loss)[1] for loss in (Squared(), None))
+        assert_close(own, built_in, 1e-13)
+        with pytest.raises(ValueError, match=r"shape \(30, 2\)"):
+            network.gradient(X, X, Padded())
+
+    def test_train_validates_on_it_and_scales_only_targets_that_fit(self, both):
+        wide = np.column_stack([1e3 * X[:, 0], X[:, :2]])
+        teacher = bpnet.AdamLearning(regressor(both), 0.03, loss=Padded())
+        history = both.train(teacher, X, wide, validation=0.2, target_error=0.15, seed=0)
+        assert history.stop_reason == "target_error"
+        assert teacher.network.output_scaling is None
+
+    def test_a_subclass_of_ours_is_honoured(self, both):
+        class Doubled(bpnet.CrossEntropyLoss):
+            def function(self, outputs, targets):
+                return 2 * super().function(outputs, targets)
+
+            def derivative(self, outputs, targets):
+                return 2 * super().derivative(outputs, targets)
+
+        for output, t in (bpnet.SoftmaxFunction(), T.argmax(axis=1)), (bpnet.SigmoidFunction(), T):
+            network = small_network(both, output_function=output)
+            network.layers[1].weights[...] = 0  # two sigmoids then sum to 1, as a softmax does
+            error, gradient = network.gradient(X, t, bpnet.CrossEntropyLoss(0.1))
+            doubled = network.gradient(X, t, Doubled(0.1))
+            assert_close(np.r_[doubled], 2 * np.r_[error, gradient], 1e-13)
+
+    def test_a_subclass_with_the_old_derivative_is_refused(self):
+        class Half(bpnet.SquaredLoss):
+            def function(self, outputs, targets):
+                return abs(outputs - targets)
+
+        with pytest.raises(TypeError, match="old derivative"):
+            bpnet.AdamLearning(small_network(), loss=Half())
+
+    def test_a_column_of_targets_for_a_softmax_is_passed_as_it_is(self, both):
+        network = small_network(both, output_function=bpnet.SoftmaxFunction())
+        expected = ((network.compute(X) - 7.5) ** 2).sum() / 2
+        assert network.gradient(X, np.full((30, 1), 7.5), Squared())[0] == pytest.approx(expected)
+
+    @each_rule
+    @pytest.mark.parametrize(
+        ("error", "message", "methods"),
+        [
+            (ZeroDivisionError, "division", {"function": lambda y, t: 1 // 0}),
+            (ValueError, "each row or each output", {"function": lambda y, t: 1.0}),
+            (ValueError, "outputs' shape", {"derivative": lambda y, t: y[:, :1]}),
+            (TypeError, "real numbers", {"derivative": lambda y, t: y + 1j}),
+            (bpnet.DivergenceError, "diverged", {"derivative": lambda y, t: y * np.nan}),
+        ],
+    )
+    def test_one_that_fails_changes_nothing(self, both, make, error, message, methods):
+        teacher = make(small_network(both), loss := Squared())
+        teacher.run_epoch(X, T)
+        before = snapshot(teacher)
+        vars(loss).update(methods)
+        for call in (lambda: teacher.run_epoch(X, T), lambda: teacher.run(X[0], T[0])):
+            with pytest.raises(error, match=message):
+                call()
+        np.testing.assert_equal(snapshot(teacher), before)
+
+    def test_it_is_copied_but_not_saved(self):
+        teacher = bpnet.AdamLearning(small_network(), loss=Squared(by_row=True))
+        assert copy.deepcopy(teacher).loss.by_row
+        with pytest.raises(ValueError, match="pickle"):
+            teacher.save(io.BytesIO())
+
+
+class TestQuantiles:
+    LOSS = bpnet.QuantileLoss([0.1, 0.5, 0.9])
+
+    def test_each_output_has_its_own(self, every):
+        network = every.ActivationNetwork(bpnet.IdentityFunction(), 3, 3, seed=0)
+        error, gradient = network.gradient(X, T[:, 0], self.LOSS)
+        parts = [
+            network.gradient(X, T[:, [0, 0, 0]], bpnet.QuantileLoss(q), sample_weight=[row] * 30)
+            for q, row in zip(self.LOSS.quantile, np.eye(3), strict=True)
+        ]
+        assert_close(np.r_[error, gradient], sum(np.r_[part] for part in parts), 1e-13)
+        assert self.LOSS.function(network.compute(X), T[:, 0]).sum() == pytest.approx(error)
+
+    def test_they_share_one_scaling_and_cover_their_shares(self):
+        rng = np.random.default_rng(0)
+        x = rng.normal(size=(2000, 1))
+        y = 500 + 100 * (x[:, 0] + rng.normal(size=2000))
+        network = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 3, seed=0)
+        teacher = bpnet.AdamLearning(network, 0.003, loss=self.LOSS)
+        bpnet.train(teacher, x, y, epochs=60, seed=0)
+        assert_close((y[:, None] < network.compute(x)).mean(axis=0), self.LOSS.quantile, 0.03)
+        scale = network.output_scaling.scale
+        network.fit_scaling(x, y)
+        assert_close([scale, network.output_scaling.scale], np.full((2, 3), y.std()), 1e-12)
+        teacher.save(file := io.BytesIO())
+        assert bpnet.load(file).run(x[0], y[0]) == teacher.run(x[0], y[0])
+
+    def test_their_number_must_be_the_outputs(self):
+        with pytest.raises(ValueError, match="one output for each"):
+            bpnet.AdamLearning(regressor(), loss=self.LOSS)
+
+
+ALL = {name: make for name, make in LEARNERS.items() if name != "rehearsal"} | {"steps": OwnSteps}
+
+
+class TestWeightsForEachOutput:
+    WEIGHTS = np.random.default_rng(0).choice([0, 0.5, 2], (30, 2))
+
+    @pytest.mark.parametrize("make", ALL.values(), ids=ALL)
+    def test_equal_columns_are_weights_for_rows(self, every, make):
+        rows = self.WEIGHTS[:, 0]
+        for matrix, vector in ((np.ones((30, 2)), None), (np.c_[rows, rows], rows)):
+            results = (outcome(make(small_network(every)), X, T, w) for w in (matrix, vector))
+            assert_close(*results, 1e-9)
+
+    @pytest.mark.parametrize("make", ALL.values(), ids=ALL)
+    @pytest.mark.parametrize("missing", [np.nan, np.inf, -999])
+    @pytest.mark.parametrize("weights", [WEIGHTS, WEIGHTS[:, 0]], ids=["matrix", "vector"])
+    def test_a_target_with_no_weight_is_ignored(self, every, make, missing, weights):
+        holed = np.where(weights.reshape(30, -1), T, missing)
+        teachers = make(small_network(every)), make(small_network(every))
+        errors = [
+            t.run_epoch(X, each, weights) for t, each in zip(teachers, (holed, T), strict=True)
+        ]
+        assert errors[0] == errors[1]
+        np.testing.assert_equal(*map(snapshot, teachers))
+
+    @pytest.mark.parametrize("loss", [None, Squared()], ids=["built in", "own"])
+    def test_the_gradient_is_that_of_the_weighted_sum(self, every, loss):
+        network = small_network(every, output_function=bpnet.SoftmaxFunction())
+        misses = network.compute(X) - T
+        loss = loss or bpnet.SquaredLoss()
+        error, gradient = network.gradient(X, T, loss, sample_weight=self.WEIGHTS)
+        assert error == pytest.approx((self.WEIGHTS * misses**2).sum() / 2)
+        assert_close(gradient, network.backward(X, self.WEIGHTS * misses)[0], 1e-13)
+
+    def test_a_batchs_mean_divides_by_its_rows_mean_weights(self, every):
+        network = small_network(every)
+        gradient = network.gradient(X, T, sample_weight=self.WEIGHTS)[1]
+        expected = network.get_parameters() - gradient / self.WEIGHTS.mean(axis=1).sum()
+        bpnet.GradientDescentLearning(network, 1).run_epoch(X, T, self.WEIGHTS)
+        assert_close(network.get_parameters(), expected, 1e-13)
+
+    def test_train_and_scaling_pass_over_missing_targets(self, both):
+        targets, present = 100 + 50 * X[:, :2], self.WEIGHTS > 0
+        holed, network = np.where(present, targets, np.nan), regressor(both)
+        options = {"sample_weight": present, "target_error": 50, "seed": 0}
+        both.train(bpnet.AdamLearning(network, 0.03), X, holed, **options)
+        assert_close(network.output_scaling.mean, np.nanmean(holed, axis=0), 1e-13)
+        both.train(bpnet.AdamLearning(network), X, holed, sample_weight=present, validation=0.3)
+        network.fit_scaling(X[:20], holed[:20], sample_weight=present[:20])
+        assert_close(network.output_scaling.scale, np.nanstd(holed[:20], axis=0), 1e-13)
+
+    def test_a_users_learner_gets_the_matrix(self):
+        class Spy(OwnLearner):
+            def run_epoch(self, inputs, targets, sample_weight=None, order=None):
+                self.weights = sample_weight
+                return 1.0
+
+        bpnet.train(spy := Spy(small_network()), X, T, sample_weight=self.WEIGHTS, epochs=1)
+        assert np.array_equal(spy.weights, self.WEIGHTS)
+
+    def test_a_loss_that_is_no_sum_over_outputs_is_refused(self, both):
+        softmax = small_network(both, output_function=bpnet.SoftmaxFunction())
+        with pytest.raises(ValueError, match="must be a vector"):
+            softmax.gradient(X, T.argmax(axis=1), sample_weight=self.WEIGHTS)
+        with pytest.raises(ValueError, match="loss for each output"):
+            softmax.gradient(X, T, Squared(by_row=True), sample_weight=self.WEIGHTS)
+
+    def test_a_missing_target_that_has_weight_is_named(self, both):
+        holed = np.where(self.WEIGHTS, T, np.nan)
+        holed[29] = np.nan
+        with pytest.raises(ValueError, match="NaN at row 29"):
+            small_network(both).gradient(
+                X, holed, sample_weight=self.WEIGHTS + (X[:, :1] == X[29, 0])
+            )
