@@ -47,6 +47,11 @@ class Handle:
         """Whether `objective` is surely what the learner's own errors measure."""
         return self._teacher is not None or is_loss(getattr(self.learner, "loss", None))
 
+    @property
+    def innermost(self) -> Any:
+        """The learner itself, or the one that it wraps."""
+        return self._objects()[1]
+
     def offer_seed(self, rng: np.random.Generator) -> None:
         """Seed a learner that its user left unseeded, and draw nothing from `rng` to do so."""
         for index, memory in enumerate(self.memories):

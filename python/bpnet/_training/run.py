@@ -14,6 +14,7 @@ from bpnet._learners.handle import Handle
 from bpnet._training.assessment import Target, failure_to_learn
 from bpnet._training.history import History, StopReason
 from bpnet._training.loop import run_epochs
+from bpnet._training.schedule import Factor, Schedule
 from bpnet._training.validation import Validation
 
 _FEW_EPOCHS = 20
@@ -31,6 +32,7 @@ class Plan(NamedTuple):
     patience: int
     shuffle: bool
     callback: Callable[[History], object] | None
+    schedule: Factor | None
 
 
 class Run:
@@ -40,6 +42,7 @@ class Run:
         self.plan, self.handle = plan, handle
         self.history = History(handle.learner, plan.validation and plan.validation.order)
         self.validation = plan.validation and Validation(handle, plan.validation)
+        self.schedule = None if plan.schedule is None else Schedule(plan.schedule, handle)
         self.target = None
         if plan.target_error is not None:
             self.target = Target(plan.target_error, handle, plan.training)
@@ -61,7 +64,8 @@ class Run:
         return self.history.errors[-1] if self.history.errors else math.inf
 
     def before_epoch(self, epoch: int) -> None:
-        pass
+        if self.schedule is not None:
+            self.schedule.advance(epoch / self.plan.epochs)
 
     def after_epoch(self, error: float) -> bool:
         history, validation, errors = self.history, self.validation, self.history.errors
@@ -77,6 +81,8 @@ class Run:
         return history.stop_reason is not None
 
     def finish(self) -> None:
+        if self.schedule is not None:
+            self.schedule.finish()
         if self.validation is not None:
             self.validation.restore_best()
 

@@ -20,6 +20,7 @@ from bpnet._training.auto_scaling import Scaler, check_scale
 from bpnet._training.history import History
 from bpnet._training.holdout import hold_out
 from bpnet._training.run import Plan, Run
+from bpnet._training.schedule import as_factor
 from bpnet._training.start import Start
 from bpnet._training.validation import checked_weight
 
@@ -41,6 +42,7 @@ def train(
     shuffle: bool = True,
     sample_weight: Data = None,
     scale: bool | Literal["auto"] = "auto",
+    schedule: Literal["cosine"] | Callable[[float], float] | None = None,
     restarts: int = 1,
     executor: Executor | None = None,
     callback: Callable[[History], object] | None = None,
@@ -73,6 +75,9 @@ def train(
         on weights that are fresh from the initializer. It scales the inputs, and the targets of
         an identity output, if they have no scaling yet, are dense, and either some column's
         root mean square is over 10 or every column's is under 0.01.
+    schedule : "cosine" or callable, optional
+        Before each epoch, maps the fraction of `epochs` that is done to a factor on the learning
+        rate. "cosine" falls from 1 towards 0. The learner has its own rate back afterwards.
     restarts : int, default 1
         Train from the present weights and from ``restarts - 1`` fresh draws, and keep the
         run with the lowest validation error, or else the lowest last error.
@@ -134,6 +139,7 @@ def train(
         patience=count("patience", patience),
         shuffle=shuffle,
         callback=callback,
+        schedule=as_factor(schedule),
     )
     start = Start(handle, Scaler(check_scale(scale), training, (inputs, targets)))
     try:
