@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+import numpy as np
+
 from bpnet._basics.types import Array
 from bpnet._exchange.c_source import Header, block
 
@@ -22,6 +24,8 @@ _TERMS = 8
 _VECTOR_BYTES = 16
 LANES_BYTES = 64
 _DOT_TERMS = 4
+# The neurons whose weights lie together. One AVX vector was fastest, at -O2 and at -O3.
+_PANEL_BYTES = 32
 
 
 def add_product(header: Header, z: str, weights: Array, x: Reader) -> list[str]:
@@ -41,24 +45,35 @@ def _total(terms: Sequence[str]) -> str:
     return f"({_total(terms[:half])}) + ({_total(terms[half:])})"
 
 
-def _spans(count: int, multiple: int) -> list[tuple[int, int]]:
-    """Split a range into the most that is a whole multiple, and the rest."""
-    whole = count - count % multiple
-    return [(start, end) for start, end in ((0, whole), (whole, count)) if start < end]
+def _spans(count: int, step: int, multiple: int = 1) -> list[tuple[int, int, int]]:
+    """Cover a range with whole steps, then a shorter one that is a `multiple`, then the rest."""
+    whole, even = count - count % step, count - count % multiple
+    spans = (0, whole, step), (whole, even, even - whole), (even, count, count - even)
+    return [span for span in spans if span[0] < span[1]]
 
 
 def _by_input(header: Header, z: str, weights: Array, x: Reader) -> list[str]:
-    """The table has a row for each input, and the lanes are neurons."""
-    (sums, inputs), real = weights.shape, header.real
-    table, loops = header.table("weights", weights.T), []
-    for first, end in _spans(inputs, _TERMS):
-        rows = range(min(_TERMS, end - first))
-        total = _total([f"w[j + {row * sums}] * x{row}" for row in rows])
-        body = [f"const {real} *const w = {table} + i * {sums};"]
-        body += [f"const {real} x{row} = {x(f'i + {row}')};" for row in rows]
-        for start, stop in _spans(sums, _VECTOR_BYTES // header.dtype.itemsize):
-            body += [f"for (long j = {start}; j < {stop}; j++)", f"    {z}[j] += {total};"]
-        loops.append(block(f"for (long i = {first}; i < {end}; i += {len(rows)})", body))
+    """The lanes are neurons. The table is one stream, in the order in which it is read."""
+    (sums, inputs), real, size = weights.shape, header.real, header.dtype.itemsize
+    panels = _spans(sums, _PANEL_BYTES // size, _VECTOR_BYTES // size)
+    loops = []
+    for first, end, rows in _spans(inputs, _TERMS):
+        passes = weights[:, first:end].T.reshape(-1, rows, sums)
+        tiles = [
+            passes[..., start:stop].reshape(len(passes), rows, -1, width).swapaxes(1, 2)
+            for start, stop, width in panels
+        ]
+        table = header.table("weights", np.hstack([t.reshape(len(passes), -1) for t in tiles]))
+        body = [f"const {real} *w = {table} + (i - {first}) * {sums};"]
+        body += [f"const {real} x{row} = {x(f'i + {row}')};" for row in range(rows)]
+        for start, stop, width in panels:
+            total = _total([f"w[k + {row * width}] * x{row}" for row in range(rows)])
+            body += [
+                f"for (long j = {start}; j < {stop}; j += {width}, w += {rows * width})",
+                f"    for (long k = 0; k < {width}; k++)",
+                f"        {z}[j + k] += {total};",
+            ]
+        loops.append(block(f"for (long i = {first}; i < {end}; i += {rows})", body))
     return loops
 
 
@@ -69,8 +84,7 @@ def _by_neuron(header: Header, z: str, weights: Array, x: Reader, lanes: int) ->
         f"const {real} *const w = {header.table('weights', weights)} + j * {inputs};",
         f"{real} lanes[{lanes}] = {{0}};",
     ]
-    for first, end in _spans(inputs - inputs % lanes, _DOT_TERMS * lanes):
-        step = min(_DOT_TERMS * lanes, end - first)
+    for first, end, step in _spans(inputs - inputs % lanes, _DOT_TERMS * lanes):
         indices = [f"i + k + {offset}" for offset in range(0, step, lanes)]
         body += [
             f"for (long i = {first}; i < {end}; i += {step})",
