@@ -6,12 +6,14 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import scipy.sparse
-from sklearn import datasets, neural_network
+from sklearn import clone, config_context, datasets, get_config, neural_network
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.metrics import recall_score
+from sklearn.metrics import log_loss, recall_score
 from sklearn.preprocessing import scale
+from sklearn.utils.class_weight import compute_class_weight
 
 import bpnet
 from bpnet.sklearn import MLPClassifier, MLPRegressor
@@ -252,3 +254,125 @@ def test_a_failed_fit_leaves_the_model_as_it_was():
     with pytest.raises(bpnet.DivergenceError, match="non-finite"):
         model.fit(X[:, :2] * 1e6, Y * 1e6)
     np.testing.assert_array_equal(model.predict(X), before)
+
+
+class TestRarePositives:
+    @pytest.fixture(params=range(4))
+    def split(self, request):
+        """5% positives, with a signal too weak to make any row likelier positive than not."""
+        rng = np.random.default_rng(request.param)
+        x = rng.normal(size=(11_000, 6))
+        y = rng.random(len(x)) < 1 / (1 + np.exp(3.3 - 0.9 * x[:, 0]))
+        return x[:1000], y[:1000], x[1000:], y[1000:]
+
+    @pytest.mark.parametrize("early_stopping", [True, "loss"])
+    def test_the_kept_epoch_has_the_lowest_loss_and_beats_a_constant(self, split, early_stopping):
+        x, y, fresh, truth = split
+        model = MLPClassifier(early_stopping=early_stopping, random_state=0).fit(x, y)
+        constant = log_loss(truth, np.full(len(truth), y.mean()))
+        assert log_loss(truth, model.predict_proba(fresh)) < constant
+        best = np.argmin(model.validation_loss_curve_)
+        shorter = MLPClassifier(early_stopping="loss", max_iter=best + 1, random_state=0).fit(x, y)
+        np.testing.assert_array_equal(model.coefs_[0], shorter.coefs_[0])
+        assert model.best_validation_score_ == model.validation_scores_[best]
+
+    def test_the_loss_also_decides_when_the_epochs_run_out(self, split):
+        by_score, by_loss = (
+            MLPClassifier(early_stopping=each, max_iter=8, random_state=0).fit(*split[:2])
+            for each in (True, "loss")
+        )
+        np.testing.assert_array_equal(by_score.coefs_[0], by_loss.coefs_[0])
+
+
+def test_early_stopping_takes_no_other_word():
+    with pytest.raises(ValueError, match="early_stopping must be True, False or 'loss'"):
+        MLPClassifier(early_stopping="accuracy").fit(X, Y)
+
+
+@pytest.mark.parametrize("weights", [np.ones(150), 1 + np.arange(150) % 7])
+def test_balanced_weights_are_scikit_learns(weights):
+    y = np.minimum(Y, 1)
+    factors = compute_class_weight("balanced", classes=np.arange(2), y=y, sample_weight=weights)
+    by_class = MLPClassifier(class_weight="balanced", random_state=0).fit(X, y, weights)
+    by_row = MLPClassifier(random_state=0).fit(X, y, weights * factors[y])
+    np.testing.assert_allclose(by_class.coefs_[0], by_row.coefs_[0], atol=1e-9)
+
+
+def test_balancing_leaves_out_a_class_with_no_weight():
+    model = MLPClassifier(class_weight="balanced", random_state=0).fit(X, Y, sample_weight=Y != 1)
+    assert model.score(X[Y != 1], Y[Y != 1]) == 1
+
+
+@pytest.mark.skipif("sparse_interface" not in get_config(), reason="needs scikit-learn 1.9")
+def test_sparse_labels_follow_the_sparse_interface():
+    model = MLPClassifier(max_iter=2).fit(X, scipy.sparse.csr_array((X > 0).astype(int)))
+    for interface, kind in (("sparray", scipy.sparse.sparray), ("spmatrix", scipy.sparse.spmatrix)):
+        with config_context(sparse_interface=interface):
+            assert isinstance(model.predict(X), kind)
+
+
+@pytest.mark.parametrize("kind", [pl.Date, pl.Datetime, pl.Duration, pl.Time])
+def test_polars_dates_are_refused(kind):
+    numbers = pl.DataFrame({"size": X[:, 0], "when": np.arange(150)})
+    dates = numbers.with_columns(pl.col("when").cast(kind))
+    model = MLPRegressor(max_iter=1).fit(numbers, Y)
+    for call in (
+        lambda: model.fit(dates, Y),
+        lambda: model.partial_fit(dates, Y),
+        lambda: model.predict(dates),
+        lambda: model.fit(X, dates),
+        lambda: model.fit(X, dates["when"]),
+    ):
+        with pytest.raises(TypeError, match="column 'when'"):
+            call()
+
+
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs", "lm"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("exponent", [-1060, -200, 200])
+def test_only_the_ratio_of_sample_weights_to_alpha_matters(solver, dtype, exponent):
+    usual, extreme = (
+        MLPRegressor(
+            hidden_layer_sizes=4, solver=solver, alpha=unit / 8, max_iter=5, random_state=0
+        ).fit(X.astype(dtype), Y, sample_weight=unit * (1 + Y) / 4)
+        for unit in (1.0, 2.0**exponent)
+    )
+    np.testing.assert_array_equal(extreme.coefs_[0], usual.coefs_[0])
+    assert extreme.loss_ == usual.loss_
+
+
+def test_sample_weights_that_alpha_outweighs_get_a_warning():
+    with pytest.warns(UserWarning, match="Divide the weights by their mean") as caught:
+        MLPRegressor(max_iter=1).fit(X, Y, sample_weight=1e-22)
+    assert caught[0].filename == __file__
+    MLPRegressor(max_iter=1).fit(X, Y, sample_weight=1 / 150)
+    MLPRegressor(max_iter=1, alpha=1000).fit(X, Y, sample_weight=1)
+
+
+def test_parameters_are_checked_again_whenever_they_change():
+    model = MLPRegressor(hidden_layer_sizes=[3], max_iter=1).fit(X, Y)
+    model.hidden_layer_sizes[0] = 0
+    with pytest.raises(ValueError, match="hidden_layer_sizes"):
+        model.partial_fit(X, Y)
+    model.set_params(hidden_layer_sizes=3).fit(X, Y).max_iter = 1.0
+    with pytest.raises(ValueError, match="max_iter"):
+        model.partial_fit(X, Y)
+    assert vars(clone(model)) == model.get_params()
+
+
+def test_the_short_cuts_past_scikit_learns_checks_refuse_what_it_does():
+    frame, rows = pd.DataFrame(X, columns=list("abcd")), scipy.sparse.csr_array(X)
+    plain, named = (MLPRegressor(max_iter=1, random_state=0).fit(x, Y) for x in (X, frame))
+    plain.partial_fit(X, Y)
+    named.partial_fit(frame, pd.Series(Y))
+    np.testing.assert_allclose(named.predict(frame), plain.predict(rows), atol=1e-12)
+    for match, call in {
+        "order": lambda: named.partial_fit(frame[list("dcba")], Y),
+        "X contains NaN": lambda: named.partial_fit(frame * np.nan, Y),
+        "y contains NaN": lambda: named.partial_fit(frame, pd.Series(Y) * np.nan),
+        "contains infinity": lambda: plain.predict(abs(rows) * np.inf),
+        "3 features": lambda: plain.predict(rows[:, :3]),
+        "0 sample": lambda: plain.predict(rows[:0]),
+    }.items():
+        with pytest.raises(ValueError, match=match):
+            call()

@@ -32,6 +32,11 @@ def read_model(path: File, compiled: bool) -> Any:
 
     contents = archive.read(path)
     version_of(contents)
+    if "estimator" in contents:
+        raise ValueError(
+            "the file holds an estimator, whose labels and parameters a network would lose: use "
+            "bpnet.sklearn.load, and take its network_ if that is all you need"
+        )
     with archive.reporting_damage():
         contents = upgraded(contents)
         model = network_around(build_model(contents["network"], compiled, from_file=True))

@@ -18,18 +18,18 @@ from sklearn.utils.validation import validate_data
 
 import bpnet
 from bpnet._basics.types import Array, Data
-from bpnet._data.arrays import as_array
 from bpnet._data.names import Names, column_names
 from bpnet._data.row_major import as_row_major, copy_pays, join_columns
-from bpnet._data.samples import Samples, as_samples, as_weights, target_names
-from bpnet._learners.handle import Handle
+from bpnet._data.samples import Samples, as_samples, target_names
 from bpnet._model.network import state_of
+from bpnet._model.state import ModelState
 from bpnet._model.transaction import Restorable
 from bpnet.sklearn._early_stopping import EarlyStopping, split
 from bpnet.sklearn._epochs import CURVES, RECORDS, EpochsFit, Progress
-from bpnet.sklearn._fitted import SPARSE, FittedMLP
+from bpnet.sklearn._fitted import SPARSE, FittedMLP, refuse_dates
 from bpnet.sklearn._lbfgs import LbfgsFit
 from bpnet.sklearn._parameters import STOCHASTIC_SOLVERS, Parameters, hidden_sizes
+from bpnet.sklearn._sample_weights import as_row_weights, in_safe_units, warn_of_penalty
 from bpnet.sklearn._solvers import new_solver
 from bpnet.sklearn._weights import first_weights, weights_from
 
@@ -66,8 +66,7 @@ class _Attributes:
 
 
 class BaseMLP(FittedMLP):
-    _random: Any = None
-    _split_random: Any = None
+    _accepted: tuple[Any, ...] = ()  # the parameters at the last fit
 
     def _encode(self, y: Data, first: bool, incremental: bool) -> Data:
         """Return targets for the network. At first, set `n_outputs_` and `out_activation_`."""
@@ -83,7 +82,11 @@ class BaseMLP(FittedMLP):
         raise NotImplementedError
 
     def _stops_on_loss(self) -> bool:
-        return False
+        return self.early_stopping == "loss"
+
+    def _constant_score(self, held: Samples) -> float:
+        """The score that an epoch must beat for scores to count in early stopping."""
+        return -math.inf
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit the model to rows `X` and targets `y`, and return it."""
@@ -92,12 +95,12 @@ class BaseMLP(FittedMLP):
     def _fit(
         self, X: Data, y: Data, sample_weight: Data, *, incremental: bool, classes: Data = None
     ) -> Self:
-        self._check_parameters()
+        accepted = self._checked_parameters(self._accepted)
         if incremental and self.early_stopping:
-            raise ValueError("partial_fit does not support early_stopping=True")
+            raise ValueError(f"partial_fit does not support early_stopping={self.early_stopping}")
         draft = object.__new__(type(self))
-        draft.__dict__.update(self.__dict__)
-        fit, owners = draft._prepare(X, y, sample_weight, incremental, classes)
+        draft.__dict__.update(self.__dict__, _accepted=accepted)
+        fit, state, owners = draft._prepare(X, y, sample_weight, incremental, classes)
 
         def work() -> KeyboardInterrupt | None:
             interrupt = None
@@ -112,8 +115,7 @@ class BaseMLP(FittedMLP):
             return interrupt
 
         try:
-            guard = state_of(draft.network_).guard
-            interrupt = guard.transaction(work, [*owners, _Attributes(self)])
+            interrupt = state.guard.transaction(work, [*owners, _Attributes(self)])
         except bpnet.DivergenceError as error:
             raise NonFiniteWeightsError(
                 "Solver produced non-finite parameter weights. The input data may contain large "
@@ -127,46 +129,57 @@ class BaseMLP(FittedMLP):
 
     def _prepare(
         self, X: Data, y: Data, sample_weight: Data, incremental: bool, classes: Data
-    ) -> tuple[EpochsFit | LbfgsFit, list[Restorable]]:
-        """Set a draft up. Return its fit, and what that fit may share with the estimator."""
+    ) -> tuple[EpochsFit | LbfgsFit, ModelState, list[Restorable]]:
+        """Set a draft up. Return its fit, its model, and what it may share with the estimator."""
         self._declare(classes, y, incremental)
         first = not (self.__sklearn_is_fitted__() and (incremental or self.warm_start))
         given = X, y
         X, y = self._checked(X, y, first)
         targets = self._encode(y, first, incremental)
-        weights = self._row_weights(y, _as_weights(sample_weight, X.shape[0]), incremental)
+        weights = self._row_weights(y, as_row_weights(sample_weight, X.shape[0]), incremental)
         if weights is not None and not incremental and not weights.any():
             raise ValueError("Sample weights must contain at least one non-zero number.")
+        if weights is not None:
+            warn_of_penalty(self, weights)
         if first or self._random is None:
             self._random = check_random_state(self.random_state)
         if first:
             self._start(X, (column_names(given[0]), column_names(given[1]) if y.ndim > 1 else None))
-        self._hand_out(self._current_weights())
-        state = state_of(self.network_)
+        self._hand_out(current := self._current_weights())
+        state = state_of(current.network)
+        weights, alpha = in_safe_units(weights, self.alpha)
         target_names(state.schema, given[1])
         shuffled = self.shuffle and self.solver in STOCHASTIC_SOLVERS
         if copy_pays(shuffled, 1 if incremental else self.max_iter):
             X, targets = as_row_major("inputs", X), as_row_major("targets", targets)
         samples = as_samples(state.schema, state.objective(None), X, targets, weights)
         if self.solver == "lbfgs":
-            return LbfgsFit(self, state, samples), [state]
+            return LbfgsFit(self, alpha, state, samples), state, [state]
         progress = self._progress = self._progress_for(incremental)
         early_stopping = None
         if self.early_stopping:
             samples, held = self._split(samples)
-            judge = self.loss, self._score_outputs, self._stops_on_loss()
-            early_stopping = EarlyStopping(progress.learner, held, *judge, warm=not first)
+            judge = self._score_outputs, self._stops_on_loss(), self._constant_score(held)
+            early_stopping = EarlyStopping(
+                progress.learner, held, self.loss, *judge, warm=not first
+            )
+        progress.learner.configure(self, alpha, samples.rows)
         fit = EpochsFit(self, progress, samples, early_stopping, self._random, self.t_, incremental)
-        return fit, Handle(progress.learner).owners if incremental else [state]
+        return fit, state, progress.learner.owners if incremental else [state]
 
     def _checked(self, X: Data, y: Data, first: bool) -> tuple[Data, Data]:
         # scikit-learn's checks cost as much as dozens of small epochs.
-        plain_y = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "biuf"
-        if plain_y and self._is_plain(X, first) and len(y) == len(X):
+        rows = X if self._is_plain(X, first) else None
+        if rows is None and not first and self._is_known_frame(X):
+            rows = X.to_numpy()
+        if rows is not None and (targets := self._plain_targets(y, len(rows))) is not None:
             with np.errstate(all="ignore"):
-                if math.isfinite(X.sum() + y.sum()):
-                    self.n_features_in_ = X.shape[1]
-                    return X, y
+                if math.isfinite(rows.sum() + (targets.sum() if targets.dtype.kind == "f" else 0)):
+                    self.n_features_in_ = rows.shape[1]
+                    return rows, targets
+        refuse_dates("X", X)
+        if not is_classifier(self):
+            refuse_dates("y", y.to_frame() if hasattr(y, "to_frame") else y)
         rules = {"multi_output": True, "y_numeric": not is_classifier(self)}
         if (joined := join_columns(X)) is None:
             X, y = validate_data(self, X, y, reset=first, accept_sparse=SPARSE, **rules)
@@ -176,6 +189,14 @@ class BaseMLP(FittedMLP):
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
         return X, y
+
+    def _plain_targets(self, y: Data, rows: int) -> Array | None:
+        """Return `y` if it is a vector of numbers that needs no check but for finite values."""
+        if type(y) is not np.ndarray:
+            if not (hasattr(y, "iloc") and isinstance(getattr(y, "dtype", None), np.dtype)):
+                return None
+            y = y.to_numpy()
+        return y if y.shape == (rows,) and y.dtype.kind in "biuf" else None
 
     def _start(self, X: Data, names: tuple[Names, Names]) -> None:
         sizes = [X.shape[1], *hidden_sizes(self.hidden_layer_sizes), self.n_outputs_]
@@ -205,10 +226,3 @@ class BaseMLP(FittedMLP):
             random = copy.deepcopy(self._split_random)
         binary = self.out_activation_ == "logistic" and self.n_outputs_ == 1
         return split(samples, self.validation_fraction, binary, random)
-
-
-def _as_weights(sample_weight: Data, rows: int) -> Array | None:
-    if sample_weight is None:
-        return None
-    weights = as_array("sample_weight", sample_weight)
-    return as_weights(np.full(rows, weights) if weights.ndim == 0 else weights, rows)

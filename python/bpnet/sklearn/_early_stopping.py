@@ -19,6 +19,8 @@ from bpnet.sklearn._solvers import Solver
 
 # Takes outputs, targets and weights. Higher is better.
 Score: TypeAlias = "Callable[[Array, Array, Array | None], float]"
+# Two weighted sums of the same rows may differ by this much.
+_ROUNDING = 1e-12
 
 
 def split(
@@ -40,11 +42,25 @@ def split(
 
 
 class EarlyStopping:
+    """Keeps the epoch with the best score, as scikit-learn does, or that with the lowest loss.
+
+    A score that never beats a constant prediction's says nothing, so then the loss decides too.
+    """
+
     def __init__(
-        self, learner: Solver, samples: Samples, loss: str, score: Score, by_loss: bool, warm: bool
+        self,
+        learner: Solver,
+        samples: Samples,
+        loss: str,
+        score: Score,
+        by_loss: bool,
+        constant_score: float,
+        warm: bool,
     ) -> None:
-        self._network, self._score, self._by_loss = learner.network, score, by_loss
-        self._validation = Validation(Handle(learner), samples)
+        self._network, self._score, handle = learner.network, score, Handle(learner)
+        self._to_beat = constant_score + _ROUNDING
+        self._highest_score = None if by_loss else Validation(handle, samples)
+        self._deciding = Validation(handle, samples)  # by the loss, until a score is good enough
         self._report = Reporter(loss, self._network.outputs_count, samples)
         rows, inputs = samples.row_numbers(), samples.inputs
         self._inputs = (inputs.compressed if isinstance(inputs, Sparse) else inputs)[rows]
@@ -54,21 +70,35 @@ class EarlyStopping:
         if warm:
             self.judge(None)
         else:  # scikit-learn never keeps the first draw, unless the first epoch diverges
-            self._validation.offer(math.inf, None)
+            self._deciding.offer(math.inf, None)
+
+    @property
+    def watched(self) -> str:
+        return "Validation score" if self._highest_score else "Validation loss"
 
     def judge(self, epoch: int | None) -> tuple[float, float, float]:
         """Return the merit to stop on, which is higher when better, the score and the loss."""
-        loss, score = self._report(self._validation.error()), math.nan
+        loss, score = self._report(self._deciding.error()), math.nan
         if math.isfinite(loss):
             score = self._score(self._network.compute(self._inputs), self._targets, self._weights)
-        merit = -loss if self._by_loss else score
         self._scores[epoch] = score
-        self._validation.offer(-merit, epoch)
-        return merit, score, loss
+        if self._highest_score and (score > self._to_beat or self._deciding is self._highest_score):
+            self._highest_score.offer(-score, epoch)
+            self._deciding = self._highest_score
+        else:
+            self._deciding.offer(loss, epoch)
+        return score if self._highest_score else -loss, score, loss
+
+    def turn_to_loss(self) -> bool:
+        """Stop watching the score if it has shown nothing, and say whether that was so."""
+        if self._highest_score in (None, self._deciding):
+            return False
+        self._highest_score = None
+        return True
 
     @property
     def best_score(self) -> float:
-        return self._scores.get(self._validation.best.epoch, -math.inf)
+        return self._scores.get(self._deciding.best.epoch, -math.inf)
 
     def restore_best(self) -> None:
-        self._validation.restore_best()
+        self._deciding.restore_best()

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import bpnet
+from bpnet._basics.settings import count
 from bpnet._data.samples import Samples
 from bpnet._training.loop import run_epochs
 from bpnet.sklearn._early_stopping import EarlyStopping
@@ -18,6 +19,7 @@ from bpnet.sklearn._solvers import Solver, new_solver
 # The adaptive schedule divides the rate by this at each stall, until it is down to the least.
 _RATE_DIVISOR = 5
 _LEAST_RATE = 1e-6
+_MOST_SLOWDOWNS = 500  # these would take the largest float below it
 CURVES = ("loss_curve_", "validation_scores_", "validation_loss_curve_")
 RECORDS = (*CURVES, "best_loss_", "best_validation_score_")
 
@@ -39,17 +41,9 @@ class Progress:
         progress = cls(described["solver"], new_solver(described["solver"], loss, network, 0))
         progress.learner.load_state(described["learner"])
         progress.best = float(described["best"])
-        progress.stalled, progress.slowdowns = (
-            int(described["stalled"]),
-            int(described["slowdowns"]),
-        )
+        progress.stalled = count("stalled", described["stalled"], 0)
+        progress.slowdowns = count("slowdowns", described["slowdowns"], 0, _MOST_SLOWDOWNS)
         return progress
-
-
-class Epoch(NamedTuple):
-    loss: float
-    validation_score: float = math.nan
-    validation_loss: float = math.nan
 
 
 class EpochsFit:
@@ -71,7 +65,8 @@ class EpochsFit:
         self._report = Reporter(given.loss, progress.learner.network.outputs_count, samples)
         if self._report.total_weight == 0 and not incremental:
             raise ValueError("Every row of the training set has a sample weight of zero.")
-        self._epochs: list[Epoch] = []
+        # For each epoch, in the order of CURVES: the loss, the validation score and its loss.
+        self._epochs: list[tuple[float, ...]] = []
         self.warning: str | None = None
 
     @property
@@ -80,7 +75,6 @@ class EpochsFit:
 
     def run(self) -> None:
         given, learner, report = self._given, self._progress.learner, self._report
-        learner.configure(given, report.rows)
         if report.total_weight == 0:
             return
         if not self._incremental:
@@ -88,9 +82,11 @@ class EpochsFit:
                 f"Stochastic Optimizer: Maximum iterations ({given.max_iter}) reached "
                 "and the optimization hasn't converged yet."
             )
+        # Early stopping goes back to its best epoch anyway.
+        undoable = not self._incremental and self._early_stopping is None
         try:
             run_epochs(
-                lambda rows: learner.learn(rows, report, undoable=not self._incremental),
+                learner.epoch_function(report, undoable),
                 self._samples,
                 self,
                 1 if self._incremental else given.max_iter,
@@ -99,7 +95,7 @@ class EpochsFit:
         except bpnet.DivergenceError:
             if self._early_stopping is None:
                 raise
-            self._epochs.append(Epoch(math.nan))
+            self._epochs.append((math.nan,) * len(CURVES))
             self.warning = (
                 "Training diverged, so the best weights before that were kept. "
                 "Lower learning_rate_init, or scale the data."
@@ -109,15 +105,14 @@ class EpochsFit:
         """Write scikit-learn's fitted attributes. The curves grow in place, as its own do."""
         for name in RECORDS:
             attributes.setdefault(name, None)
-        losses, scores, validation_losses = ([e[i] for e in self._epochs] for i in range(3))
-        curves = {"loss_curve_": losses}
+        losses = [epoch[0] for epoch in self._epochs]
         if self._early_stopping is not None:
-            curves |= {"validation_scores_": scores, "validation_loss_curve_": validation_losses}
             attributes["best_validation_score_"] = self._early_stopping.best_score
         else:
             earlier = attributes["best_loss_"]
             attributes["best_loss_"] = min([math.inf if earlier is None else earlier, *losses])
-        for name, values in curves.items():
+        attributes["loss_curve_"] = attributes["loss_curve_"] or []
+        for name, values in zip(CURVES, zip(*self._epochs, strict=True), strict=False):
             attributes[name] = attributes[name] or []
             attributes[name] += values
         if losses:
@@ -138,38 +133,60 @@ class EpochsFit:
     # The policy.
 
     def before_epoch(self, epoch: int) -> None:
-        self._progress.learner.set_rate(self._rate())
+        if epoch == 0 or self._given.learning_rate != "constant":
+            self._progress.learner.set_rate(self._rate())
 
     def after_epoch(self, loss: float) -> bool:
-        epoch, merit = Epoch(loss), -loss
-        if self._early_stopping is not None:
+        if self._early_stopping is None:
+            merit = -loss
+            self._epochs.append((loss,))
+        else:
             merit, score, validation_loss = self._early_stopping.judge(len(self._epochs))
-            epoch = Epoch(loss, score, validation_loss)
-        self._epochs.append(epoch)
+            self._epochs.append((loss, score, validation_loss))
         if self._given.verbose:
             print(f"Iteration {len(self._epochs)}, loss = {loss:.8f}")
             if self._early_stopping is not None:
-                print(f"Validation score: {epoch.validation_score:f}")
-        if stops := self._should_stop(merit):
-            self.warning = None
-        return stops
+                print(f"Validation score: {score:f}")
+        if not self._should_stop(merit):
+            return False
+        self.warning = None
+        return True
 
     def finish(self) -> None:
         if self._early_stopping is not None:
             self._early_stopping.restore_best()
 
+    def _goes_on_by_loss(self) -> bool:
+        """Where the score has stalled at a constant's, go on for as long as the loss falls."""
+        if self._early_stopping is None or not self._early_stopping.turn_to_loss():
+            return False
+        progress = self._progress
+        progress.best, progress.stalled, progress.slowdowns = -math.inf, 0, 0
+        for _, _, validation_loss in self._epochs:
+            self._count_stall(-validation_loss)
+        self.warning = None  # scikit-learn's own rule has been met
+        if self._given.verbose:
+            print("No epoch beat naming the commonest class, so the validation loss decides.")
+        return progress.stalled <= self._given.n_iter_no_change
+
+    def _count_stall(self, merit: float) -> None:
+        progress = self._progress
+        progress.stalled = 0 if merit >= progress.best + self._given.tol else progress.stalled + 1
+        progress.best = max(progress.best, merit)
+
     def _should_stop(self, merit: float) -> bool:
         given, progress = self._given, self._progress
-        progress.stalled = 0 if merit >= progress.best + given.tol else progress.stalled + 1
-        progress.best = max(progress.best, merit)
+        self._count_stall(merit)
         if progress.stalled <= given.n_iter_no_change:
             return False
         adapts = given.solver == "sgd" and given.learning_rate == "adaptive"
         stops = not (adapts and self._rate() > _LEAST_RATE)
+        if stops and self._goes_on_by_loss():
+            return False
         if not stops:
             progress.slowdowns, progress.stalled = progress.slowdowns + 1, 0
         if given.verbose:
-            watched = "Validation score" if given.early_stopping else "Training loss"
+            watched = self._early_stopping.watched if self._early_stopping else "Training loss"
             action = "Stopping." if stops else f"Setting learning rate to {self._rate():f}"
             print(
                 f"{watched} did not improve more than tol={given.tol:f} for "

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse
+from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.preprocessing import LabelBinarizer
 from sklearn.utils.class_weight import compute_class_weight, compute_sample_weight
@@ -14,9 +15,17 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target, unique_labels
 
 from bpnet._basics.types import Array, Data
+from bpnet._data.samples import Samples
+from bpnet._files.registry import register
 from bpnet.sklearn._base import BaseMLP, is_stochastic
+from bpnet.sklearn._fitted import FITTED
+from bpnet.sklearn._onnx import Output, as_onnx_labels, choose_labels, classify
+
+if TYPE_CHECKING:
+    from bpnet._exchange.to_onnx import Graph
 
 
+@register
 @dataclass(repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, BaseMLP):
     """A faster drop-in replacement for ``sklearn.neural_network.MLPClassifier``.
@@ -27,6 +36,9 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     Parameters
     ----------
+    early_stopping : bool or "loss", default False
+        "loss" watches the validation loss in place of the accuracy. True does so too if the
+        accuracy stalls before any epoch has beaten always naming the commonest class.
     class_weight : dict or "balanced", optional
         Multiplies each row's weight by its class's. Early stopping then watches the
         weighted validation loss in place of the accuracy.
@@ -53,6 +65,12 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
 
     loss: ClassVar[str] = "log_loss"
     _choices: ClassVar = {"solver": ("lbfgs", "sgd", "adam")}
+    _saved: ClassVar = {
+        **FITTED,
+        "classes_": np.ndarray,
+        "_multilabel": bool,
+        "_sparse_labels": bool,
+    }
     # With no annotations, these are not parameters.
     _multilabel = False
     _sparse_labels = False
@@ -74,7 +92,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         outputs = self._outputs(X)
         if self._multilabel:
             chosen = (outputs > 0.5).astype(int)
-            return scipy.sparse.csr_matrix(chosen) if self._sparse_labels else chosen
+            return _as_sparse(chosen) if self._sparse_labels else chosen
         # With a single class, even an output above a half must name that class.
         return self.classes_.take(_decide(outputs), mode="clip")
 
@@ -86,6 +104,25 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def predict_log_proba(self, X: Data) -> Array:
         """Return the logarithm of `predict_proba`."""
         return np.asarray(np.log(self.predict_proba(X)))
+
+    def __onnx_outputs__(self, graph: Graph, x: str, numbered: bool = False) -> list[Output]:
+        ((_, scores, (width,), _),) = super().__onnx_outputs__(graph, x)
+        if self._multilabel:
+            return choose_labels(graph, scores, width)
+        labels = np.arange(len(self.classes_)) if numbered else np.asarray(self.classes_)
+        return classify(graph, scores, width, as_onnx_labels(labels))
+
+    def _check_whole(self) -> None:
+        super()._check_whole()
+        shape, outputs = np.shape(self.classes_), (self.n_outputs_, self.out_activation_)
+        if len(shape) != 1 or not shape[0] or self._output_layer() != outputs:
+            raise ValueError(f"classes_ has shape {shape}, which does not fit the output layer")
+
+    def _output_layer(self) -> tuple[int, str]:
+        classes = len(self.classes_)
+        if self._multilabel:
+            return classes, "logistic"
+        return (classes, "softmax") if classes > 2 else (1, "logistic")
 
     def _learn_classes(self, labels: Data) -> None:
         if type(labels) is np.ndarray and labels.ndim == 1 and labels.dtype.kind in "biu":
@@ -121,13 +158,11 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             )
         classes = self.classes_
         if first:
-            exclusive = len(classes) > 2 and not self._multilabel
-            self.n_outputs_ = len(classes) if exclusive or self._multilabel else 1
-            self.out_activation_ = "softmax" if exclusive else "logistic"
+            self.n_outputs_, self.out_activation_ = self._output_layer()
         if self._multilabel:
             return y != 0
-        numbers = np.searchsorted(classes, y) if y.ndim == 1 else None
-        if numbers is None or not np.array_equal(classes.take(numbers, mode="clip"), y):
+        numbers = np.asarray(classes).searchsorted(y) if y.ndim == 1 else None
+        if numbers is None or (classes.take(numbers, mode="clip") != y).any():
             raise ValueError(
                 "`y` has classes not in `self.classes_`. "
                 f"`self.classes_` has {classes}. 'y' has {unique_labels(y)}."
@@ -144,16 +179,26 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
             )
         if self._multilabel:
             factors = compute_sample_weight(self.class_weight, y)
+        elif self.class_weight == "balanced":
+            return _balanced(np.asarray(np.searchsorted(self.classes_, y)), weights)
         else:
-            by_class = compute_class_weight(
-                self.class_weight, classes=self.classes_, y=y, sample_weight=weights
-            )
+            by_class = compute_class_weight(self.class_weight, classes=self.classes_, y=y)
             factors = by_class[np.searchsorted(self.classes_, y)]
         return np.asarray(factors if weights is None else factors * weights)
 
     def _stops_on_loss(self) -> bool:
         # With rare classes, accuracy rewards a model that never predicts them.
-        return self.class_weight is not None
+        return self.class_weight is not None or super()._stops_on_loss()
+
+    def _constant_score(self, held: Samples) -> float:
+        """The accuracy of always giving the commonest answer."""
+        rows = held.row_numbers()
+        answers = held.answers[rows]
+        if self._multilabel:
+            answers = np.unique(answers, axis=0, return_inverse=True)[1]
+        weights = None if held.weights is None else held.weights[rows]
+        totals = np.bincount(answers.ravel().astype(np.intp), weights)
+        return float(totals.max() / (totals.sum() or 1))
 
     def _score_outputs(self, outputs: Array, targets: Array, weights: Array | None) -> float:
         """The accuracy."""
@@ -162,10 +207,24 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return float(np.average(((outputs > 0.5) == targets).all(axis=1), weights=weights))
 
 
+def _balanced(classes: Array, weights: Array | None) -> Array:
+    """Return row weights with the same sum, shared equally by the classes that have any."""
+    weights = np.ones(len(classes)) if weights is None else weights
+    totals = np.bincount(classes, weights)
+    share = totals.sum() / max(np.count_nonzero(totals), 1)
+    return np.asarray(weights / np.where(totals > 0, totals, 1)[classes] * share)
+
+
+def _as_sparse(matrix: Array) -> Any:
+    as_array = get_config().get("sparse_interface") == "sparray"
+    return (scipy.sparse.csr_array if as_array else scipy.sparse.csr_matrix)(matrix)
+
+
 def _decide(outputs: Array) -> Array:
     return np.asarray(outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(axis=1))
 
 
+@register
 @dataclass(repr=False, eq=False)
 class MLPRegressor(RegressorMixin, BaseMLP):
     """A faster drop-in replacement for ``sklearn.neural_network.MLPRegressor``.

@@ -3,27 +3,46 @@
 from __future__ import annotations
 
 import copy
-from typing import Any
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from sklearn.base import BaseEstimator
+import scipy.sparse
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import bpnet
 from bpnet._basics.types import Array, Data
+from bpnet._data.arrays import as_array
 from bpnet._files.migrations import upgraded, versioned
-from bpnet._model.description import build_model, describe_model
+from bpnet._model.description import build_model, check_limits, describe_model
 from bpnet._model.network import state_of
 from bpnet._model.versions import network_around
-from bpnet.sklearn._epochs import Progress
+from bpnet.sklearn._epochs import CURVES, Progress
+from bpnet.sklearn._onnx import Output
 from bpnet.sklearn._parameters import Parameters
-from bpnet.sklearn._weights import Weights, weights_from
+from bpnet.sklearn._saving import Kinds, Saveable
+from bpnet.sklearn._weights import FUNCTIONS, Weights, weights_from
+
+if TYPE_CHECKING:
+    from bpnet._exchange.to_onnx import Graph
 
 SPARSE = ["csr", "csc"]
+# The attributes that a model file holds.
+FITTED: Kinds = {
+    **dict.fromkeys(["n_features_in_", "n_outputs_", "n_layers_", "n_iter_", "t_"], Integral),
+    **dict.fromkeys(["loss_", "best_loss_", "best_validation_score_"], Real | None),
+    **dict.fromkeys(CURVES, list | None),
+    **dict.fromkeys(["_random", "_split_random"], np.random.RandomState | None),
+    "feature_names_in_": np.ndarray,
+    "out_activation_": str,
+}
 
 
-class FittedMLP(Parameters, BaseEstimator):
+class FittedMLP(Parameters, Saveable):
+    _saved: ClassVar[Kinds] = FITTED
+    _random: Any = None
+    _split_random: Any = None
     _weights: Weights | None = None
     _progress: Progress | None = None
     coefs_: list[Array]
@@ -70,7 +89,12 @@ class FittedMLP(Parameters, BaseEstimator):
         old, new = (state_of(each).layout for each in (progress.learner.network, network))
         if (old.sizes, old.dtype, old.activations) != (new.sizes, new.dtype, new.activations):
             return None
-        return Progress.of(progress.describe(), self.loss, network)
+        return self._progress_from(progress.describe(), network)
+
+    def _progress_from(self, described: Any, network: bpnet.ActivationNetwork) -> Progress | None:
+        # The parameter `loss` may have changed since the fit.
+        loss = {"identity": "squared_error", "exp": "poisson"}.get(self.out_activation_, "log_loss")
+        return None if described is None else Progress.of(described, loss, network)
 
     def __getstate__(self) -> dict[str, Any]:
         if not self.__sklearn_is_fitted__():
@@ -81,10 +105,10 @@ class FittedMLP(Parameters, BaseEstimator):
             attributes, progress = dict(get_attributes()), self._current_progress()
             if state_of(attributes.pop("_weights").network) is not state:
                 return None
-            for name in ("coefs_", "intercepts_", "_progress"):
+            for name in ("coefs_", "intercepts_", "_progress", "_accepted"):
                 attributes.pop(name, None)
             # Training goes on changing lists and random streams once the lock is released.
-            attributes = {name: _detached(value) for name, value in attributes.items()}
+            attributes = _detached(attributes)
             attributes["_model"] = versioned(
                 network=describe_model(state), progress=progress and progress.describe()
             )
@@ -97,14 +121,62 @@ class FittedMLP(Parameters, BaseEstimator):
         model = attributes.pop("_model", None)
         super().__setstate__(attributes)
         if model is not None:
-            model = upgraded(model)
-            network = network_around(build_model(model["network"], compiled=True, from_file=True))
-            self._weights = Weights(network, (self.activation, self.out_activation_))
-            self._progress = model["progress"] and Progress.of(
-                model["progress"], self.loss, network
-            )
-        if self._weights is not None:
+            self._adopt(upgraded(model))
+        elif self._weights is not None:
             self._hand_out(self._weights)
+
+    def _adopt(self, model: dict[str, Any]) -> None:
+        network = network_around(build_model(model["network"], compiled=True, from_file=True))
+        self._hand_out(Weights(network, (self.activation, self.out_activation_)))
+        self._progress = self._progress_from(model["progress"], network)
+
+    # Model files.
+
+    def _describe_model(self) -> dict[str, Any]:
+        state, progress = state_of(self.network_), self._current_progress()
+        check_limits(len(state.layout.plans), state.layout.count)
+        solver = progress and progress.describe() | {"best": str(progress.best)}  # may be infinite
+        shared = self._random is self.random_state
+        return {"network": describe_model(state), "progress": solver, "shares_random": shared}
+
+    def _load_model(self, described: dict[str, Any]) -> None:
+        self._check_parameters()
+        self._adopt(described)
+        if described["shares_random"]:
+            self._random = self.random_state
+        if missing := {"n_features_in_", "n_iter_", "t_"} - vars(self).keys():
+            raise KeyError(min(missing))
+
+    def _check_whole(self) -> None:
+        self._check_parameters()
+        layout = state_of(self.network_).layout
+        inputs, outputs = layout.sizes[0], layout.sizes[-1]
+        names = getattr(self, "feature_names_in_", range(inputs))
+        hidden = [FUNCTIONS[self.activation]] * (len(layout.plans) - 1)
+        if list(layout.activations) != [*hidden, FUNCTIONS[self.out_activation_]]:
+            raise ValueError("the network's functions are not the estimator's activations")
+        if (self.n_features_in_, len(names), self.n_outputs_) != (inputs, inputs, outputs):
+            raise ValueError(f"the estimator's columns do not fit layers of sizes {layout.sizes}")
+
+    # ONNX.
+
+    def __onnx_graph__(self, dtype: np.dtype[Any] | None) -> Graph:
+        from bpnet._exchange.to_onnx import Graph  # the onnx package is optional
+
+        network = self.network_
+        graph = Graph(network.dtype if dtype is None else dtype)
+        for output in self.__onnx_outputs__(graph, graph.input("input", network.inputs_count)):
+            graph.output(output.name, output.value, *output.shape, dtype=output.dtype)
+        graph.note_names("input_names", getattr(self, "feature_names_in_", None))
+        return graph
+
+    def __onnx_outputs__(self, graph: Graph, x: str, numbered: bool = False) -> list[Output]:
+        """Add the predictions for the rows `x`. If `numbered`, classes are given by position."""
+        network = self.network_
+        (outputs,) = graph.networks([state_of(network)], x)
+        return [Output("output", outputs, (network.outputs_count,))]
+
+    # Predictions.
 
     def _is_plain(self, X: Data, any_width: bool = False) -> bool:
         """Whether `X` needs no check but for finite values, which the kernels make."""
@@ -126,12 +198,28 @@ class FittedMLP(Parameters, BaseEstimator):
         numeric = all(isinstance(dtype, np.dtype) and dtype.kind in "iuf" for dtype in dtypes)
         return numeric and X.columns.tolist() == names.tolist()
 
+    def _is_plain_sparse(self, X: Data) -> bool:
+        return (
+            scipy.sparse.issparse(X)
+            and X.format == "csr"
+            and X.dtype.kind in "biuf"
+            and X.shape[1:] == (self.__dict__.get("n_features_in_"),)
+            and X.shape[0] > 0
+            and "feature_names_in_" not in self.__dict__
+        )
+
+    def _checked_rows(self, X: Data) -> Data:
+        if self._is_known_frame(X):
+            return X.to_numpy()
+        if self._is_plain_sparse(X):
+            return X
+        refuse_dates("X", X)
+        return validate_data(self, X, accept_sparse=SPARSE, reset=False)
+
     def _outputs(self, X: Data) -> Array:
         network = self._current_weights().network
-        if self._is_known_frame(X):
-            X = X.to_numpy()
-        elif not self._is_plain(X):
-            X = validate_data(self, X, accept_sparse=SPARSE, reset=False)
+        if not self._is_plain(X):
+            X = self._checked_rows(X)
         try:
             is_row = type(X) is np.ndarray and len(X) == 1
             outputs = network.compute(X[0])[None] if is_row else network.compute(X)
@@ -145,5 +233,16 @@ class FittedMLP(Parameters, BaseEstimator):
         )
 
 
-def _detached(value: object) -> object:
-    return copy.copy(value) if isinstance(value, list | np.random.RandomState) else value
+def refuse_dates(name: str, data: Data) -> None:
+    """scikit-learn would read polars' dates as whole numbers, in a unit that varies."""
+    if hasattr(data, "iter_columns"):
+        for column in data.iter_columns():
+            if column.dtype.is_temporal():
+                as_array(name, column.to_frame())
+
+
+def _detached(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Copy what can change. Two names for one random stream still share it."""
+    changing = (v for v in attributes.values() if isinstance(v, list | np.random.RandomState))
+    copies = {id(value): copy.copy(value) for value in changing}
+    return {name: copies.get(id(value), value) for name, value in attributes.items()}

@@ -19,10 +19,12 @@ from bpnet.sklearn._parameters import Parameters
 class LbfgsFit:
     """One fit. However it ends, the network has the best weights that it tried."""
 
-    def __init__(self, given: Parameters, state: ModelState, samples: Samples) -> None:
+    def __init__(
+        self, given: Parameters, alpha: float, state: ModelState, samples: Samples
+    ) -> None:
         self._given, self._state, self._samples = given, state, samples
         self._report = Reporter(given.loss, state.schema.outputs_count, samples)
-        self._penalties = given.alpha * state.layout.decay_mask()
+        self._penalties = alpha * state.layout.decay_mask()
         # A line search needs the loss that belongs to the gradient, so nothing is clipped.
         clipped = given.loss == "log_loss"
         loss = bpnet.CrossEntropyLoss() if clipped else loss_named(given.loss, state.layout.dtype)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from numbers import Integral
+from operator import attrgetter, is_
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -34,7 +35,7 @@ class Parameters:
     warm_start: bool = False
     momentum: float = 0.9
     nesterovs_momentum: bool = True
-    early_stopping: bool = False
+    early_stopping: bool | str = False
     validation_fraction: float = 0.1
     beta_1: float = 0.9
     beta_2: float = 0.999
@@ -57,6 +58,16 @@ class Parameters:
         except (ValueError, TypeError) as error:
             raise InvalidParameterError(f"{type(self).__name__}: {error}") from None
 
+    def _checked_parameters(self, earlier: tuple[Any, ...]) -> tuple[Any, ...]:
+        """Return the parameters, checked unless they are the very objects checked earlier."""
+        values: tuple[Any, ...] = _every_parameter(self)
+        unchanged = earlier and all(map(is_, values, earlier))
+        if not (
+            unchanged and isinstance(self.hidden_layer_sizes, int | tuple)
+        ):  # a list can change
+            self._check_parameters()
+        return values
+
     def _check_each(self) -> None:
         given = vars(self)
         for name, choices in (_CHOICES | self._choices).items():
@@ -64,14 +75,17 @@ class Parameters:
                 raise ValueError(f"{name} must be one of {choices}, got {given[name]!r}")
         for name, limits in _RANGES.items():
             number(name, given[name], *limits)
-        for name in ("shuffle", "warm_start", "nesterovs_momentum", "early_stopping"):
+        for name in ("shuffle", "warm_start", "nesterovs_momentum"):
             flag(name, given[name])
+        stopping = self.early_stopping
+        if not (stopping == "loss" if isinstance(stopping, str) else _is_flag(stopping)):
+            raise ValueError(f"early_stopping must be True, False or 'loss', got {stopping!r}")
         for name in ("max_iter", "max_fun"):
             count(name, given[name])
         for name, special in (("batch_size", "auto"), ("n_iter_no_change", math.inf)):
             if given[name] != special:
                 count(name, given[name])
-        if not isinstance(self.verbose, bool | np.bool_):
+        if not _is_flag(self.verbose):
             count("verbose", self.verbose, 0)
         hidden_sizes(self.hidden_layer_sizes)
         if self.dropout and self.solver not in STOCHASTIC_SOLVERS:
@@ -93,6 +107,17 @@ _CHOICES = {
     "learning_rate": ("constant", "invscaling", "adaptive"),
 }
 STOCHASTIC_SOLVERS = ("sgd", "adam")
+_every_parameter = attrgetter(
+    "hidden_layer_sizes", "activation", "loss", *(field.name for field in fields(Parameters))
+)
+
+
+def _is_flag(value: object) -> bool:
+    return isinstance(value, bool | np.bool_)
+
+
+def batch_rows(given: int | str) -> int:
+    return 200 if isinstance(given, str) else given
 
 
 def hidden_sizes(given: Any) -> list[int]:

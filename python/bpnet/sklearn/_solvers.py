@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,10 @@ from bpnet._data.samples import Samples
 from bpnet._kernels.interface import Rule
 from bpnet._learners.batch import MiniBatchTeacher
 from bpnet._learners.teacher import Teacher
+from bpnet._model.transaction import Restorable, Snapshot
 from bpnet._parts.losses import Objective
 from bpnet.sklearn._losses import ClippedEntropy, Reporter, loss_named
-from bpnet.sklearn._parameters import Parameters
+from bpnet.sklearn._parameters import Parameters, batch_rows
 
 # Pickles of format version 1 look for that loss here.
 __all__ = ["Adam", "ClippedEntropy", "Descent", "Marquardt", "Solver", "new_solver"]
@@ -26,7 +28,12 @@ __all__ = ["Adam", "ClippedEntropy", "Descent", "Marquardt", "Solver", "new_solv
 class Solver(Teacher):
     """A learner whose epoch returns the figure that scikit-learn reports, penalty included."""
 
-    def configure(self, given: Parameters, rows: int) -> None:
+    @property
+    def owners(self) -> list[Restorable]:
+        """What an epoch changes."""
+        return list(self._owners)
+
+    def configure(self, given: Parameters, alpha: float, rows: int) -> None:
         """Apply the estimator's parameters, which may have changed since the last call."""
         raise NotImplementedError
 
@@ -36,10 +43,19 @@ class Solver(Teacher):
     def _reported_epoch(self, samples: Samples, objective: Objective, report: Reporter) -> float:
         raise NotImplementedError
 
-    def learn(self, samples: Samples, report: Reporter, undoable: bool) -> float:
-        """Run an epoch: in a transaction of its own if `undoable`, and else in the caller's."""
-        run = self._epoch if undoable else self._learn_or_raise
-        return run(samples, lambda rows, objective: self._reported_epoch(rows, objective, report))
+    def epoch_function(self, report: Reporter, undoable: bool) -> Callable[[Samples], float]:
+        """Return what runs an epoch in the caller's transaction.
+
+        If `undoable`, an epoch that fails is undone, and those before it stay.
+        """
+        learn, epoch, owners = self._learn_or_raise, self._reported_epoch, self._owners
+
+        def reported(samples: Samples, objective: Objective) -> float:
+            return epoch(samples, objective, report)
+
+        if undoable:
+            return lambda rows: Snapshot(owners).unless_it_raises(lambda: learn(rows, reported))
+        return lambda rows: learn(rows, reported)
 
     def describe_state(self) -> dict[str, Any]:
         return self._memory.describe()
@@ -49,22 +65,26 @@ class Solver(Teacher):
 
 
 class _Stochastic(Solver, MiniBatchTeacher):
-    def configure(self, given: Parameters, rows: int) -> None:
-        size = 200 if isinstance(given.batch_size, str) else given.batch_size
+    _last_rule: Rule | None = None  # building one costs a tenth of a small epoch
+
+    def configure(self, given: Parameters, alpha: float, rows: int) -> None:
+        size = batch_rows(given.batch_size)
         if given.batch_size != "auto" and size > rows:
             warnings.warn(
                 f"Got `batch_size` {size}, larger than sample size {rows}. "
                 "It is going to be clipped",
                 stacklevel=2,
             )
-        self._update(batch_size=min(size, rows), l2=given.alpha, dropout=given.dropout)
+        self._update(batch_size=min(size, rows), l2=alpha, dropout=given.dropout)
 
     def set_rate(self, rate: float) -> None:
-        self._update(learning_rate=rate)
+        if rate != self.learning_rate:
+            self._update(learning_rate=rate)
 
     def _update(self, **settings: object) -> None:
         """The estimator has checked them already."""
-        vars(self).update(settings)
+        if not settings.items() <= vars(self).items():
+            vars(self).update(settings, _last_rule=None)
 
     def _rule_with(self, kind: str, move: Any, **settings: Any) -> Rule:
         return super()._rule_with(
@@ -78,7 +98,8 @@ class _Stochastic(Solver, MiniBatchTeacher):
         )
 
     def _reported_epoch(self, samples: Samples, objective: Objective, report: Reporter) -> float:
-        error, losses, penalties = self._learn_batches(samples, objective, self._rule())
+        rule = self._last_rule = self._last_rule or self._rule()
+        error, losses, penalties = self._learn_batches(samples, objective, rule)
         mean_loss = losses / report.rows if math.isfinite(error) else math.nan
         return report(mean_loss, penalties / report.rows)
 
@@ -86,22 +107,22 @@ class _Stochastic(Solver, MiniBatchTeacher):
 class Descent(_Stochastic, bpnet.GradientDescentLearning):
     momentum = Setting(number, 0, 1)
 
-    def configure(self, given: Parameters, rows: int) -> None:
-        super().configure(given, rows)
+    def configure(self, given: Parameters, alpha: float, rows: int) -> None:
+        super().configure(given, alpha, rows)
         self._update(momentum=given.momentum, nesterov=given.nesterovs_momentum)
 
 
 class Adam(_Stochastic, bpnet.AdamLearning):
-    def configure(self, given: Parameters, rows: int) -> None:
-        super().configure(given, rows)
+    def configure(self, given: Parameters, alpha: float, rows: int) -> None:
+        super().configure(given, alpha, rows)
         self._update(beta1=given.beta_1, beta2=given.beta_2, epsilon=given.epsilon)
 
 
 class Marquardt(Solver, bpnet.LevenbergMarquardtLearning):
     l2 = 0.0
 
-    def configure(self, given: Parameters, rows: int) -> None:
-        self.l2 = given.alpha
+    def configure(self, given: Parameters, alpha: float, rows: int) -> None:
+        self.l2 = alpha
 
     def _penalty(self) -> tuple[float, Array]:
         return self.l2, self._state.layout.decay_mask()
