@@ -340,6 +340,27 @@ class ActivationNetwork:
         result = state.engine.jacobian_row(x)
         return jacobians(state, x) if result is None else result
 
+    def plot(self, ax: Any = None) -> Any:
+        """Draw the neurons and the weights, or a heat map for each layer of a large network.
+
+        Parameters
+        ----------
+        ax : matplotlib axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib axes
+
+        Examples
+        --------
+        >>> from matplotlib.figure import Figure
+        >>> ax = ActivationNetwork(bpnet.TanhFunction(), 2, 3, 1).plot(Figure().subplots())
+        """
+        from bpnet._model.plotting import plot_network
+
+        return plot_network(self._state, ax)
+
     def save(self, path: File) -> None:
         """Write a model file that `bpnet.load` reads, at exactly `path` or to an open file.
 
