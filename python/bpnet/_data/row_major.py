@@ -15,13 +15,12 @@ import numpy as np
 from bpnet._basics.types import Array, Data
 from bpnet._data.arrays import NUMERIC_KINDS, Matrix, Sparse, as_array, as_matrix
 from bpnet._data.rows import spans
+from bpnet._data.tiles import copy_in_tiles
 
 # In their own order, rows are read a little more slowly, so the copy pays after this many epochs.
 _EPOCHS_IN_ORDER = 4
-# Tiles fit in L2. Their heights keep a tile's columns from sharing the same sets of the cache.
-_TILE = 264, 256
-_TALL_TILE = 2064, 64  # separate columns cost a call each for each tile
-_COLLIDING_STRIDE = 512
+# Separate columns are joined in tall tiles, since each column of a tile costs a call.
+_TALL_TILE = 2064, 64
 # Below this many rows, taking a frame apart costs more than converting it whole.
 _LEAST_ROWS_TO_JOIN = 4096
 
@@ -36,7 +35,9 @@ def as_row_major(name: str, data: Data) -> Matrix:
     matrix = as_matrix(name, data) if joined is None else joined
     if not isinstance(matrix, Sparse) and _is_column_major(matrix) and _is_in_memory(matrix):
         with suppress(MemoryError):  # the copy only saves time
-            return _transposed(matrix)
+            rows = np.empty(matrix.shape, matrix.dtype)
+            copy_in_tiles(rows, matrix)
+            return rows
     return matrix
 
 
@@ -110,15 +111,3 @@ def _is_in_memory(array: Array) -> bool:
             if start <= array.ctypes.data < end:
                 return inode == b"0"
     return type(owner).__name__ == "PySliceContainer"  # a copy that polars has just made
-
-
-def _transposed(matrix: Array) -> Array:
-    result = np.empty(matrix.shape, matrix.dtype)
-    height, width = _TILE
-    height *= max(1, width // matrix.shape[1])
-    collides = matrix.strides[1] % _COLLIDING_STRIDE == 0
-    for rows in spans(len(matrix), height):
-        for first in range(0, matrix.shape[1], width):
-            tile = matrix[rows, first : first + width]
-            result[rows, first : first + width] = tile.copy("F") if collides else tile
-    return result
