@@ -193,7 +193,7 @@ class TestQuantiles:
             bpnet.AdamLearning(regressor(), loss=self.LOSS)
 
 
-ALL = {name: make for name, make in LEARNERS.items() if name != "rehearsal"} | {"steps": OwnSteps}
+ALL = LEARNERS | {"steps": OwnSteps}
 
 
 class TestWeightsForEachOutput:

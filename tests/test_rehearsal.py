@@ -1,8 +1,21 @@
+import copy
+import io
+import itertools
+import json
+import pickle
+import tracemalloc
+from pathlib import Path
+
 import numpy as np
 import pytest
-from support import OwnLearner, data_for, small_network, snapshot
+from scipy.sparse import csr_array
+from support import LEARNERS, OwnLearner, assert_close, data_for, small_network, snapshot
 
 import bpnet
+from bpnet._learners.handle import Handle
+
+DATA = Path(__file__).parent / "data"
+FORMS = [np.asarray, np.float32, np.asfortranarray, csr_array]
 
 
 class Spy(OwnLearner):
@@ -11,6 +24,7 @@ class Spy(OwnLearner):
         self.seen = []
 
     def run_epoch(self, inputs, targets, sample_weight=None, order=None):
+        inputs = inputs.toarray() if hasattr(inputs, "toarray") else inputs
         self.seen.append(inputs[:, 0].copy())
         return float(inputs[:, 0].sum())
 
@@ -68,3 +82,213 @@ def test_a_divergence_undoes_the_wrapped_learner_and_the_reservoir():
     with pytest.raises(bpnet.DivergenceError):
         teacher.run_epoch(*numbered(10**6, 1000))
     np.testing.assert_equal((snapshot(teacher), snapshot(teacher.learner)), before)
+
+
+def held(teacher):
+    return sorted(teacher._memory.describe()["inputs"][:, 0].tolist())
+
+
+def spying(capacity, seed=0):
+    return bpnet.RehearsalLearning(Spy(small_network()), capacity, seed=seed)
+
+
+def scattered(rows, width=12, seed=0):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(rows, width)) * (rng.random((rows, width)) < 0.15)  # with some −0
+    return x, rng.integers(2, size=(rows, 2)).astype(float)
+
+
+def rehearsing(name, capacity=40, width=12, library=bpnet):
+    network = library.ActivationNetwork(bpnet.SigmoidFunction(), width, 3, 2, seed=0)
+    return bpnet.RehearsalLearning(LEARNERS[name](network), capacity, seed=0)
+
+
+each_rule = pytest.mark.parametrize("name", LEARNERS)
+
+
+class TestTheDraw:
+    @pytest.mark.parametrize("capacity", [1, 50, 700, 5000])
+    def test_it_depends_only_on_the_distinct_samples(self, capacity):
+        x, t = numbered(0, 1500)
+        whole, pieces = spying(capacity), spying(capacity)
+        whole.run_epoch(x, t)
+        rng = np.random.default_rng(0)
+        order = np.concatenate([rng.integers(1500, size=1000), rng.permutation(1500)])
+        for rows, form in zip(np.array_split(order, 150), itertools.cycle(FORMS)):
+            pieces.run_epoch(form(x[rows]), t[rows])
+        assert len(held(whole)) == min(capacity, 1500)
+        assert np.array_equal(*(each._memory.describe()["ranks"] for each in (whole, pieces)))
+
+    @pytest.mark.parametrize("x", [np.eye(3), np.arange(9).reshape(3, 3), -np.eye(3) * 1e-300])
+    def test_each_sample_has_the_same_chance(self, x):
+        x, kept = np.vstack([x, np.zeros(3)]), []
+        for seed in range(400):
+            (teacher := spying(1, seed)).run_epoch(x, np.zeros((4, 2)))
+            kept.append(teacher._memory.describe()["inputs"].tobytes())
+        counts = np.unique(kept, return_counts=True)[1]
+        assert len(counts) == 4
+        assert counts.min() > 70
+
+    def test_rows_that_differ_only_in_signs_are_distinct(self):
+        x = np.array(list(itertools.product([-1.0, 1.0], repeat=12)))
+        (teacher := rehearsing("rprop", 5000)).run_epoch(x, np.zeros((len(x), 2)))
+        assert len(held(teacher)) == len(x)
+
+    def test_every_sample_held_is_replayed_and_no_other(self):
+        teacher = spying(20)
+        for first in range(0, 200, 4):
+            teacher.run_epoch(*numbered(first, 4))
+        expected = held(teacher)
+        teacher.learner.seen.clear()
+        teacher.run_epoch(*numbered(0, 200), order=np.arange(1000) % 200)
+        assert sorted(set(np.concatenate(teacher.learner.seen[1::2]))) == expected
+
+    def test_the_capacity_can_change(self):
+        teacher, small = spying(30), spying(5)
+        for each in (teacher, small):
+            each.run_epoch(*numbered(0, 100))
+        teacher.capacity = 5
+        teacher.run_epoch(*numbered(0, 1))
+        assert held(teacher) == held(small)
+        teacher.capacity = 50
+        teacher.run_epoch(*numbered(100, 3))
+        assert held(teacher) == [*held(small), 100, 101, 102]
+
+    def test_a_released_reservoir_knows_its_samples_again(self):
+        teacher = bpnet.load(path := DATA / "formats" / "v1.bpnet")
+        given, before = json.loads(path.with_suffix(".json").read_text()), held(teacher)
+        teacher = pickle.loads(pickle.dumps(teacher))
+        teacher.capacity = 100
+        teacher.run_epoch(given["inputs"], given["targets"])
+        assert len(held(teacher)) == len(given["inputs"]) > len(before)
+
+
+@each_rule
+def test_the_turns_are_those_of_the_wrapped_learners_own_calls(both, name):
+    quick, public = rehearsing(name, library=both), rehearsing(name, library=both)
+    public._wrapped.is_built_in = False
+    weights = np.arange(150) % 3
+    for seed, given in enumerate([None, weights, None]):
+        x, t = scattered(150, seed=seed)
+        assert quick.run_epoch(x, t, given) == pytest.approx(public.run_epoch(x, t, given))
+    assert_close(quick.network.get_parameters(), public.network.get_parameters(), 1e-9)
+
+
+class TestSparseRows:
+    @each_rule
+    def test_they_give_the_same_result_as_dense_ones(self, name):
+        dense, sparse = rehearsing(name), rehearsing(name)
+        for seed, form in enumerate([np.asarray, csr_array, np.asarray, csr_array]):
+            x, t = scattered(100, seed=seed // 2)
+            assert sparse.run_epoch(form(x), form(t)) == pytest.approx(dense.run_epoch(x, t))
+        assert_close(sparse.network.get_parameters(), dense.network.get_parameters(), 1e-8)
+
+    @pytest.mark.parametrize("name", ["rprop", "adam"])
+    def test_they_stay_sparse(self, name):
+        x = csr_array((np.ones(500), np.arange(500) * 40, np.arange(501)), (500, 20_000))
+        teacher, file = rehearsing(name, 500, 20_000), io.BytesIO()
+        tracemalloc.start()
+        try:
+            for _ in range(2):
+                teacher.run_epoch(x, np.zeros((500, 2)))
+            teacher.save(file)
+            assert tracemalloc.get_traced_memory()[1] < 12e6  # dense rows would take 80 MB
+        finally:
+            tracemalloc.stop()
+
+    @pytest.mark.parametrize(
+        ("part", "index", "value"),
+        [("columns", 0, 12), ("starts", 1, 999), ("starts", 0, 1), ("values", 0, np.nan)],
+    )
+    def test_damage_is_refused(self, part, index, value):
+        x, t = scattered(50)
+        (teacher := rehearsing("adam")).run_epoch(csr_array(x), t)
+        described = teacher._memory.describe()
+        described["inputs"][part][index] = value
+        with pytest.raises(ValueError, match="inputs"):
+            teacher._memory.load(described)
+
+
+@each_rule
+@pytest.mark.parametrize("form", [np.asarray, np.float32, csr_array])
+def test_a_file_resumes_bit_for_bit(name, form, tmp_path):
+    def learn(teacher, seeds):
+        for x, t in (scattered(25, seed=seed) for seed in seeds):
+            teacher.run_epoch(form(x), t)
+        return teacher._memory.describe(), teacher.network.get_parameters()
+
+    learn(teacher := rehearsing(name), range(4))
+    teacher.save(tmp_path / "model")
+    np.testing.assert_equal(
+        learn(bpnet.load(tmp_path / "model"), range(3, 9)), learn(teacher, range(3, 9))
+    )
+
+
+def test_snapshots_can_be_restored_in_any_order_and_into_a_copy():
+    teacher = rehearsing("adam", 10)
+    handles, moments = [Handle(teacher), Handle(copy.deepcopy(teacher))], []
+    rng = np.random.default_rng(0)
+    for seed in range(150):
+        handle = handles[rng.integers(2)]
+        if moments and rng.random() < 0.4:
+            kept, expected = moments[rng.integers(len(moments))]
+            handle.restore(kept)
+            np.testing.assert_equal(snapshot(handle.learner), expected)
+        handle.learner.run_epoch(*scattered(3, seed=seed))
+        moments.append((handle.snapshot(), snapshot(handle.learner)))
+
+
+@pytest.mark.parametrize("name", ["adam", "rprop"])
+def test_a_missing_target_is_remembered_with_its_weight(name):
+    x, t = scattered(30)
+    weights = np.random.default_rng(0).integers(3, size=t.shape)
+    results = []
+    for gap in (np.nan, 7):
+        (teacher := rehearsing(name, 100)).run_epoch(*scattered(9, seed=1))
+        teacher.run_epoch(x, np.where(weights, t, gap), weights)
+        teacher = pickle.loads(pickle.dumps(teacher))
+        teacher.run_epoch(*scattered(50, seed=2))
+        results.append(snapshot(teacher))
+    np.testing.assert_equal(*results)
+    assert np.isnan(results[0]["targets"]).any()
+    assert np.array_equal(np.isnan(results[0]["targets"]), results[0]["weights"] == 0)
+
+
+class IntervalLoss:
+    """Targets are a low and a high end for one output."""
+
+    def function(self, output, target):
+        return np.square(output - output.clip(target[:, :1], target[:, 1:2])).sum(axis=1) / 2
+
+    def derivative(self, output, target):
+        return output - output.clip(target[:, :1], target[:, 1:2])
+
+
+def test_a_users_loss_keeps_its_own_columns():
+    line = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1, seed=0)
+    teacher = bpnet.RehearsalLearning(bpnet.AdamLearning(line, 0.05, loss=IntervalLoss()), 9)
+    teacher.run([1], [5, 6])
+    bpnet.train(teacher, [[2]] * 32, [[-1, 0]] * 32, epochs=1500, scale=False)
+    assert line.compute([[1], [2]]).ravel() == pytest.approx([5.5, -0.5], abs=0.7)
+    with pytest.raises(ValueError, match="remembered targets have 2 columns"):
+        teacher.run([1], [5, 6, 7])
+
+
+def test_quantiles_take_one_column():
+    x, t = scattered(60)
+    results = []
+    for targets in (t[:, 0], t[:, [0, 0]]):
+        network = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 12, 2, seed=0)
+        inner = bpnet.AdamLearning(network, loss=bpnet.QuantileLoss([0.1, 0.9]), seed=0)
+        (teacher := bpnet.RehearsalLearning(inner, 20, seed=0)).run_epoch(x, targets)
+        results.append(snapshot(teacher))
+    np.testing.assert_equal(*results)
+
+
+def test_a_remembered_target_that_no_longer_suits_is_named():
+    network = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1, seed=0)
+    teacher = bpnet.RehearsalLearning(bpnet.AdamLearning(network), 9)
+    teacher.run([1], 5)
+    network.set_activation_function(bpnet.SigmoidFunction())
+    with pytest.raises(ValueError, match=r"remembered sample.*range"):
+        teacher.run([2], 0.5)

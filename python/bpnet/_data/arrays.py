@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from numbers import Complex, Number, Real
 from typing import Any, TypeAlias
 
@@ -14,22 +15,22 @@ _KIND_NAMES = {"U": "strings", "S": "strings", "T": "strings", "c": "complex num
 
 
 class Sparse:
-    """A SciPy sparse matrix as compressed rows, with the index type that the kernels read."""
+    """Compressed rows, in the types that the kernels read. The kernels trust the indices."""
 
     ndim = 2
 
-    def __init__(self, name: str, matrix: Any) -> None:
-        self.compressed = matrix.tocsr()
-        # The kernels trust the indices. SciPy's check may tidy them, so it gets a twin.
-        twin = type(self.compressed)(self.compressed)
-        twin.check_format()
-        if not twin.has_canonical_format:
-            self.compressed = twin.copy()
-            self.compressed.sum_duplicates()
-        self.shape: tuple[int, ...] = matrix.shape
-        self.values = contiguous(as_array(name, self.compressed.data), np.float64)
-        self.columns = contiguous(self.compressed.indices, np.intp)
-        self.starts = contiguous(self.compressed.indptr, np.intp)
+    def __init__(self, values: Array, columns: Array, starts: Array, width: int) -> None:
+        self.shape: tuple[int, ...] = len(starts) - 1, width
+        self.values = contiguous(values, np.float64)
+        self.columns = contiguous(columns, np.intp)
+        self.starts = contiguous(starts, np.intp)
+
+    @cached_property
+    def compressed(self) -> Any:
+        """The same rows as SciPy's matrix."""
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.columns, self.starts), self.shape)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -51,7 +52,7 @@ def as_matrix(name: str, data: Data) -> Matrix:
     if (type(data) is np.ndarray and data.dtype.kind in NUMERIC_KINDS) or type(data) is Sparse:
         return data
     if hasattr(data, "tocsr"):
-        return Sparse(name, data) if data.ndim == 2 else as_array(name, data.toarray())
+        return _from_scipy(name, data) if data.ndim == 2 else as_array(name, data.toarray())
     if hasattr(data, "iloc"):
         return _from_pandas(name, data, kept_kinds=NUMERIC_KINDS)
     return as_array(name, data)
@@ -93,6 +94,18 @@ def _convert(name: str, data: Data) -> Array:
         return np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: its rows must all have the same length") from error
+
+
+def _from_scipy(name: str, matrix: Any) -> Sparse:
+    rows = matrix.tocsr()
+    twin = type(rows)(rows)  # SciPy's check may tidy the indices
+    twin.check_format()
+    if not twin.has_canonical_format:
+        rows = twin.copy()
+        rows.sum_duplicates()
+    sparse = Sparse(as_array(name, rows.data), rows.indices, rows.indptr, matrix.shape[1])
+    sparse.compressed = rows
+    return sparse
 
 
 def _from_pandas(name: str, data: Any, kept_kinds: str) -> Array:
@@ -145,8 +158,10 @@ def as_finite(name: str, data: Data, shape: tuple[int, ...], dtype: np.dtype[Any
     given = as_array(name, data)
     if given.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, got {given.shape}")
-    with np.errstate(over="ignore"):
-        values = given.astype(dtype, copy=False)
+    values = given
+    if given.dtype != dtype:
+        with np.errstate(over="ignore"):
+            values = given.astype(dtype)
     if not np.isfinite(values).all():
         index = tuple(np.argwhere(~np.isfinite(values))[0])
         found = describe(given[index], dtype)

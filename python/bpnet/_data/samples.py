@@ -269,7 +269,7 @@ def as_row(name: str, data: Data, *widths: int) -> Array:
 
 def as_input_row(schema: Schema, input: Data) -> Matrix:
     if hasattr(input, "tocsr") and input.shape in ((1, width := schema.inputs_count), (width,)):
-        return Sparse("input", input.reshape(1, width))
+        return as_matrix("input", input.reshape(1, width))
     check_names(schema.input_names, row_names(input))
     return as_row("input", input, schema.inputs_count)
 

@@ -37,7 +37,7 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     if "network" in old:
         layers = len(old["network"]["functions"])
         # Nobody knows where these weights came from, so scaling must never disturb them.
-        added = {"output_names": None, "learned": True, "draws": [None] * layers}
+        added: dict[str, Any] = {"output_names": None, "learned": True, "draws": [None] * layers}
         added["frozen"] = [False] * layers
         new["network"] = (
             old["network"] | added | {"precision": "full", "train_scaled_targets": False}
@@ -45,14 +45,19 @@ def _from_version_1(old: dict[str, Any]) -> dict[str, Any]:
     if "learner" in old:  # a pickle
         new["learners"] = [new.pop("learner")]
     if "learners" in new:
-        new["learners"] = [_learner_from_version_1(each) for each in new["learners"]]
+        new["learners"] = [_learner_from_version_1(each, old) for each in new["learners"]]
     return new
 
 
-def _learner_from_version_1(old: dict[str, Any]) -> dict[str, Any]:
+def _learner_from_version_1(old: dict[str, Any], whole: dict[str, Any]) -> dict[str, Any]:
     state = dict(old["state"])
     if "dropout_seed" in state:
         state["seed"] = state.pop("dropout_seed")
     if "seed" in state:
         state["seeded"] = True
+    if "rows" in state:  # a reservoir
+        rows, network = state.pop("rows"), whole.get("network")
+        end = network["sizes"][0] if network else whole["subject"].network.inputs_count
+        state |= {"inputs": rows[:, :end], "targets": rows[:, end:-1], "weights": rows[:, -1:]}
+        state["ranks_of_version_1"] = len(rows) > 0
     return old | {"state": state}
