@@ -23,12 +23,21 @@ SMOOTH = [
     bpnet.TanhFunction(),
     bpnet.IdentityFunction(),
     bpnet.SoftmaxFunction(),
+    bpnet.GeluFunction(),
+    bpnet.GeluFunction(approximate=True),
+    bpnet.SiluFunction(),
+    bpnet.SoftplusFunction(),
+    # A large epsilon keeps the gradient of a layer of two neurons from being all rounding.
+    bpnet.LayerNorm(bpnet.TanhFunction(), 0.3),
+    bpnet.LayerNorm(bpnet.SiluFunction(), 0.3),
 ]
 KINKED = [
     bpnet.ReluFunction(),
     bpnet.LeakyReluFunction(0.1),
     bpnet.PReluFunction(),
     bpnet.MaxoutFunction(3),
+    bpnet.EluFunction(0.7),
+    bpnet.LayerNorm(bpnet.PReluFunction(), 0.3),
 ]
 DIFFERENTIABLE = [*SMOOTH, *KINKED, bpnet.ExponentialFunction()]
 ALL_FUNCTIONS = [*DIFFERENTIABLE, bpnet.ThresholdFunction(), bpnet.SignFunction()]

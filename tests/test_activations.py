@@ -1,12 +1,15 @@
 import dataclasses
+import functools
+import json
 
+import mpmath
 import numpy as np
 import pytest
-from support import ALL_FUNCTIONS, Softplus, assert_close, data_for, name_of
+from support import ALL_FUNCTIONS, DATA, Softplus, assert_close, data_for, name_of
 
 import bpnet
 
-ELEMENTWISE = [function for function in ALL_FUNCTIONS if hasattr(function, "function")]
+ELEMENTWISE = [function for function in ALL_FUNCTIONS if hasattr(function, "derivative")]
 DTYPES = [np.float64, np.float32]
 
 
@@ -15,6 +18,12 @@ def through(library, function, x, dtype=np.float64):
     network = library.ActivationNetwork(function, 1, 1, dtype=dtype)
     network.layers[0].weights = [[1]]
     return network.compute(np.asarray(x)[:, None])[:, 0]
+
+
+def slopes_through(library, function, x, dtype=np.float64):
+    network = library.ActivationNetwork(function, 1, 1, dtype=dtype)
+    network.layers[0].weights = [[1]]
+    return network.jacobian(np.asarray(x)[:, None])[:, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -70,6 +79,94 @@ def test_elementary_functions_are_within_four_ulp(kernel, function, exact, dtype
     assert ulps.max() <= 4
 
 
+def logistic(x):
+    return 1 / (1 + mpmath.exp(-x))
+
+
+def tanh_gate(x):
+    steepness, cubic = mpmath.sqrt(8 / mpmath.pi), mpmath.mpf("0.044715")
+    t = steepness * (x + cubic * x**3)
+    return logistic(t), logistic(t) * logistic(-t) * steepness * (1 + 3 * cubic * x**2)
+
+
+def gated(x, gate, density):
+    return x * gate, gate, x * density
+
+
+# Each one's value and the terms of its derivative; and where it underflows in each dtype.
+SMOOTH_RECTIFIERS = {
+    bpnet.GeluFunction(): (lambda x: gated(x, mpmath.ncdf(x), mpmath.npdf(x)), 39, 15),
+    bpnet.GeluFunction(True): (lambda x: gated(x, *tanh_gate(x)), 22, 11),
+    bpnet.SiluFunction(): (lambda x: gated(x, logistic(x), logistic(x) * logistic(-x)), 755, 112),
+    bpnet.EluFunction(): (
+        lambda x: (x, 1) if x > 0 else (mpmath.expm1(x), mpmath.exp(x)),
+        750,
+        105,
+    ),
+    bpnet.SoftplusFunction(): (lambda x: (mpmath.log1p(mpmath.exp(x)), logistic(x)), 750, 105),
+}
+
+
+@functools.cache
+def exact_values(function, dtype, count=500):
+    """Sums, and for each its value, its slope, and the sum of the slope's terms' magnitudes."""
+    exact, reach = (
+        SMOOTH_RECTIFIERS[function][0],
+        SMOOTH_RECTIFIERS[function][1 + DTYPES.index(dtype)],
+    )
+    rng, tiny = np.random.default_rng(0), np.geomspace(1e-30, 1, 50)
+    x = [rng.uniform(low, high, count) for low, high in [(-1, 1), (-6, 6), (-reach, 20)]]
+    x = np.concatenate([*x, rng.uniform(-reach, -0.8 * reach, count), tiny, -tiny]).astype(dtype)
+    with mpmath.workdps(30):
+        rows = [
+            (y, sum(terms), sum(map(abs, terms)))
+            for y, *terms in map(exact, map(mpmath.mpf, x.tolist()))
+        ]
+    return x, *np.array(rows, object).T
+
+
+def worst_ulps(found, exact, size):
+    """A subnormal result need only be about right, since training flushes it to zero."""
+    spacing, tiny = np.spacing(abs(size).astype(found.dtype)), np.finfo(found.dtype).tiny
+    unit = np.where(abs(size) < float(tiny), tiny, spacing)
+    return float((abs(exact - found.astype(object)) / unit.astype(object)).max())
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("function", SMOOTH_RECTIFIERS, ids=repr)
+class TestSmoothRectifiers:
+    def test_values_are_within_a_few_ulp(self, every, function, dtype):
+        x, values, _, _ = exact_values(function, dtype)
+        assert worst_ulps(through(every, function, x, dtype), values, values) <= 4
+
+    def test_slopes_are_within_a_few_ulp(self, every, function, dtype):
+        x, _, slopes, sizes = exact_values(function, dtype)
+        assert worst_ulps(slopes_through(every, function, x, dtype), slopes, sizes) <= 6
+
+    def test_huge_sums_give_the_limits(self, every, function, dtype):
+        x = np.array([1e3, 1e20, np.finfo(dtype).max], dtype)
+        floor = -1 if function == bpnet.EluFunction() else 0
+        assert through(every, function, [*x, *-x], dtype).tolist() == [*x, floor, floor, floor]
+        assert slopes_through(every, function, [*x, *-x], dtype).tolist() == [1, 1, 1, 0, 0, 0]
+
+    def test_its_methods_keep_the_dtype_and_pass_on_nan(self, function, dtype):
+        x = np.array([np.nan, -np.inf, np.inf], dtype)
+        values, slopes = function.function(x), function.derivative(x)
+        assert values.dtype == slopes.dtype == dtype
+        np.testing.assert_array_equal(
+            [values[0], values[2], *slopes], [np.nan, np.inf, np.nan, 0, 1]
+        )
+        assert isinstance(function.function(2), float)
+        assert isinstance(function.derivative(2), float)
+
+    def test_a_target_below_its_least_value_is_refused(self, every, function, dtype):
+        network = every.ActivationNetwork(function, 1, 1, dtype=dtype)
+        least = function.function(np.linspace(-40, 0, 400_001)).min()
+        assert np.isfinite(network.gradient([[1]], [least])[0])
+        with pytest.raises(ValueError, match="target"):
+            network.gradient([[1]], [least - 0.01])
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("size", [1e3, 1e30])
 class TestSaturation:
@@ -96,6 +193,29 @@ def test_the_exponential_covers_the_whole_range(every):
     np.testing.assert_allclose(found, [0, np.exp(-740), np.exp(709.7), np.inf], rtol=1e-15)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(bpnet.GeluFunction(), bpnet.GeluFunction(True), bpnet.SiluFunction()),
+        *(bpnet.EluFunction(0.7), bpnet.SoftplusFunction(), bpnet.LayerNorm(bpnet.GeluFunction())),
+        bpnet.LayerNorm(bpnet.PReluFunction(), 0.1),
+    ],
+    ids=repr,
+)
+def test_outputs_gradients_and_adams_steps_are_pytorchs(every, function):
+    recorded = json.loads((DATA / "torch_activations.json").read_text())
+    case, x, t = recorded["cases"][repr(function)], recorded["inputs"], recorded["targets"]
+    network = every.ActivationNetwork(function, *recorded["sizes"])
+    network.set_parameters(case["start"])
+    assert_close(network.compute(x[:3]), case["outputs"], 1e-12)
+    loss, gradient = network.gradient(x, t)
+    assert_close([loss, *gradient], [case["loss"], *case["gradient"]], 1e-12)
+    teacher = every.AdamLearning(network, 0.01, batch_size=len(x))
+    for _ in range(10):
+        teacher.run_epoch(x, t)
+    assert_close(network.get_parameters(), case["final"], 1e-9)
+
+
 def test_maxout_takes_the_largest_of_adjacent_rows(every):
     network = every.ActivationNetwork(bpnet.MaxoutFunction(2), 1, 2)
     network.layers[0].weights = [[1], [-1], [2], [3]]
@@ -116,6 +236,8 @@ def test_activations_are_immutable_values():
         lambda: bpnet.SigmoidFunction(np.nan),
         lambda: bpnet.LeakyReluFunction(-1),
         lambda: bpnet.MaxoutFunction(0),
+        lambda: bpnet.EluFunction(-1),
+        lambda: bpnet.LayerNorm(bpnet.ReluFunction(), 0),
         lambda: bpnet.HuberLoss(0),
         lambda: bpnet.QuantileLoss(1),
         lambda: bpnet.UniformWeights(1, 0),

@@ -93,6 +93,10 @@ def run_c(network, x, folder, *flags):
 
 def test_onnx_runtime_reproduces_compute(model, dtype, tmp_path):
     network, x = model
+    if dtype is np.float64 and network.layers[0].activation_function == bpnet.GeluFunction():
+        with pytest.raises(ValueError, match=r"dtype=np\.float32"):
+            bpnet.export_onnx(network, tmp_path / "model.onnx")
+        return
     bpnet.export_onnx(network, path := tmp_path / "model.onnx")
     onnx.checker.check_model(path, full_check=True)
     assert onnx.load(path).opset_import[0].version == 17

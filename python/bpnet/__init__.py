@@ -32,7 +32,14 @@ from bpnet._parts.activations.classic import (
     ThresholdFunction,
 )
 from bpnet._parts.activations.layerwise import MaxoutFunction, SoftmaxFunction
+from bpnet._parts.activations.normalization import LayerNorm
 from bpnet._parts.activations.rectifiers import LeakyReluFunction, PReluFunction, ReluFunction
+from bpnet._parts.activations.smooth import (
+    EluFunction,
+    GeluFunction,
+    SiluFunction,
+    SoftplusFunction,
+)
 from bpnet._parts.initializers import GaussianWeights, Glorot, He, NguyenWidrow, UniformWeights
 from bpnet._parts.losses import (
     AbsoluteLoss,
@@ -58,14 +65,17 @@ __all__ = [
     "CrossEntropyLoss",
     "DeltaRuleLearning",
     "DivergenceError",
+    "EluFunction",
     "ExponentialFunction",
     "GaussianWeights",
+    "GeluFunction",
     "Glorot",
     "GradientDescentLearning",
     "He",
     "History",
     "HuberLoss",
     "IdentityFunction",
+    "LayerNorm",
     "LeakyReluFunction",
     "Learner",
     "LevenbergMarquardtLearning",
@@ -80,7 +90,9 @@ __all__ = [
     "ResilientBackpropagationLearning",
     "SigmoidFunction",
     "SignFunction",
+    "SiluFunction",
     "SoftmaxFunction",
+    "SoftplusFunction",
     "SquaredLoss",
     "TanhFunction",
     "ThresholdFunction",

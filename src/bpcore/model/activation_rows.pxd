@@ -57,10 +57,11 @@ cdef inline inlined elementwise(
     cdef const real* kept = s.sums if properties & NEEDS_SUMS else s.outputs
     cdef vec parameter = splat(request.activation.parameter)
     cdef intp i
-    for i from 0 <= i < s.rows * s.stride by LANES:
-        if request.action == FORWARD:
+    if request.action == FORWARD:
+        for i from 0 <= i < s.rows * s.stride by LANES:
             store(s.outputs + i, forward(load(s.sums + i), parameter))
-        else:
+    else:
+        for i from 0 <= i < s.rows * s.stride by LANES:
             store(s.deltas + i, backward(load(s.errors + i), load(kept + i), parameter))
 
 

@@ -2,20 +2,49 @@
 #
 # z is a weighted sum and y an output. A backward function turns the outputs' errors into δ.
 
+from bpcore.model.activation_gates cimport (
+    cubic_tail, gated, gated_slope, logistic_tail, normal_tail,
+)
+from bpcore.model.activation_norm cimport SHIFTS, normalize, normalize_backward
 from bpcore.model.activation_rows cimport (
-    BACKWARD, BY_ROWS, DESCRIBE, FORWARD, GIVES_PROBABILITIES, HAS_PIECES, NEEDS_SCRATCH,
-    NEEDS_SUMS, Activation, ActivationRequest, elementwise, with_own_loops,
+    BACKWARD, BY_ROWS, DESCRIBE, FORWARD, GIVES_PROBABILITIES, HAS_INNER, HAS_PIECES,
+    NEEDS_SCRATCH, NEEDS_SUMS, Action, Activation, ActivationRequest, elementwise, with_own_loops,
 )
 from bpcore.model.signals cimport Signals, store_within
 from bpcore.model.table cimport Selector, by_name, by_number, selects
-from bpcore.simd.elementary cimport exponentials, half_tanh, sigmoid_of_negative
+from bpcore.simd.elementary cimport (
+    exponential, exponential_minus_one, exponentials, half_tanh, log_one_plus, sigmoid_of_negative,
+)
 from bpcore.simd.vector cimport (
-    LANES, at_least, at_most, copy_vectors, inlined, intp, last_vector, load, madd, masked,
-    outlined, padded, real, row_max, row_sum, splat, store, sum_lanes, tail_mask, vec, where_less,
+    LANES, absolute, at_least, at_most, copy_vectors, inlined, intp, last_vector, load, madd,
+    masked, outlined, padded, real, row_max, row_sum, splat, store, sum_lanes, tail_mask, vec,
+    where_less,
 )
 
 
 cdef inline inlined activation_table(Selector* s, const ActivationRequest* r) noexcept nogil:
+    """Add new rows here. These are compiled once, however long their formulas are."""
+    inlined_rows(s, r)
+    if s.current == s.wanted:
+        return
+    if selects(s, "gelu"):
+        elementwise(r, gelu, gelu_backward, NEEDS_SUMS)
+    elif selects(s, "tanh_gelu"):
+        elementwise(r, tanh_gelu, tanh_gelu_backward, NEEDS_SUMS)
+    elif selects(s, "silu"):
+        elementwise(r, silu, silu_backward, NEEDS_SUMS)
+    elif selects(s, "elu"):
+        elementwise(r, elu, elu_backward, NEEDS_SUMS)
+    elif selects(s, "softplus"):
+        elementwise(r, softplus, softplus_backward, NEEDS_SUMS)
+    elif selects(s, "layer_norm"):
+        with_own_loops(
+            r, layer_norm, layer_norm_backward, BY_ROWS | NEEDS_SUMS | NEEDS_SCRATCH | HAS_INNER, 2
+        )
+
+
+cdef inline inlined inlined_rows(Selector* s, const ActivationRequest* r) noexcept nogil:
+    """The table's first rows are compiled into every pass, where a tiny network saves a call."""
     if selects(s, "sigmoid"):
         elementwise(r, sigmoid, sigmoid_backward, 0)
     elif selects(s, "tanh"):
@@ -49,18 +78,28 @@ cdef inline bint find_activation(const char* name, Activation* f) noexcept nogil
     return f.row != 0
 
 
+cdef inline outlined run_any_row(Action action, const Activation* f, Signals s) noexcept nogil:
+    cdef Selector selector = by_number(f.row)
+    cdef ActivationRequest request = ActivationRequest(action, <Activation*>f, &s)
+    activation_table(&selector, &request)
+
+
+cdef inline inlined run_row(Action action, const Activation* f, const Signals* s) noexcept nogil:
+    cdef Selector selector = by_number(f.row)
+    cdef ActivationRequest request = ActivationRequest(action, <Activation*>f, s)
+    inlined_rows(&selector, &request)
+    if selector.current < selector.wanted:
+        run_any_row(action, f, s[0])
+
+
 cdef inline inlined activate(const Activation* f, const Signals* signals) noexcept nogil:
     """Turn the sums into the outputs."""
-    cdef Selector selector = by_number(f.row)
-    cdef ActivationRequest request = ActivationRequest(FORWARD, <Activation*>f, signals)
-    activation_table(&selector, &request)
+    run_row(FORWARD, f, signals)
 
 
 cdef inline inlined differentiate(const Activation* f, const Signals* signals) noexcept nogil:
     """Turn the outputs' errors into δ, and into the errors of the activation's own vectors."""
-    cdef Selector selector = by_number(f.row)
-    cdef ActivationRequest request = ActivationRequest(BACKWARD, <Activation*>f, signals)
-    activation_table(&selector, &request)
+    run_row(BACKWARD, f, signals)
 
 
 cdef inline vec sigmoid(vec z, vec alpha) noexcept nogil:
@@ -101,6 +140,47 @@ cdef inline vec heaviside(vec z, vec lower_value) noexcept nogil:
 
 cdef inline vec heaviside_backward(vec _error, vec _y, vec _lower_value) noexcept nogil:
     return splat(0)
+
+
+cdef inline vec gelu(vec z, vec _) noexcept nogil:
+    return gated(z, normal_tail(z))
+
+
+cdef inline vec gelu_backward(vec error, vec z, vec _) noexcept nogil:
+    return error * gated_slope(z, normal_tail(z))
+
+
+cdef inline vec tanh_gelu(vec z, vec _) noexcept nogil:
+    return gated(z, cubic_tail(z))
+
+
+cdef inline vec tanh_gelu_backward(vec error, vec z, vec _) noexcept nogil:
+    return error * gated_slope(z, cubic_tail(z))
+
+
+cdef inline vec silu(vec z, vec _) noexcept nogil:
+    return gated(z, logistic_tail(z))
+
+
+cdef inline vec silu_backward(vec error, vec z, vec _) noexcept nogil:
+    return error * gated_slope(z, logistic_tail(z))
+
+
+cdef inline vec elu(vec z, vec alpha) noexcept nogil:
+    return madd(alpha, exponential_minus_one(at_most(z, splat(0))), at_least(z, splat(0)))
+
+
+cdef inline vec elu_backward(vec error, vec z, vec alpha) noexcept nogil:
+    """y + alpha would be cheaper, but it cancels far to the left."""
+    return where_less(splat(0), z, error, error * (alpha * exponential(-absolute(z))))
+
+
+cdef inline vec softplus(vec z, vec _) noexcept nogil:
+    return at_least(z, splat(0)) + log_one_plus(exponential(-absolute(z)))
+
+
+cdef inline vec softplus_backward(vec error, vec z, vec _) noexcept nogil:
+    return error * sigmoid_of_negative(-z)
 
 
 cdef inline void identity(const Activation* _, Signals s) noexcept nogil:
@@ -203,3 +283,19 @@ cdef inline outlined softmax_backward(const Activation* f, Signals s) noexcept n
         mean = sum_lanes(mean)
         for at from row <= at < row + width by LANES:
             store_within(s.deltas, at, end, load(s.outputs + at) * (load(s.errors + at) - mean))
+
+
+cdef inline outlined layer_norm(const Activation* f, Signals s) noexcept nogil:
+    normalize(f, &s, s.scratch)
+    s.sums = s.scratch
+    run_any_row(FORWARD, f.inner, s)
+
+
+cdef inline outlined layer_norm_backward(const Activation* f, Signals s) noexcept nogil:
+    cdef Signals inner = s
+    inner.sums, inner.deltas = s.scratch, s.vector_errors[f.first_vector + SHIFTS]
+    if f.inner.properties & NEEDS_SUMS and s.scratch == s.outputs:  # they were overwritten
+        normalize(f, &s, s.deltas)
+        inner.sums = s.deltas
+    run_any_row(BACKWARD, f.inner, inner)
+    normalize_backward(f, s)

@@ -6,8 +6,8 @@
 # terms, so each function takes a single division. NaN passes through all of them.
 
 from bpcore.simd.vector cimport (
-    LANES, REAL_BYTES, absolute, at_least, at_most, by_real, exponent_into, intp, load, madd,
-    outlined, real, shift_into_exponent, splat, store, vec, where_less,
+    LANES, REAL_BYTES, absolute, at_least, at_most, by_real, empty_sum, exponent_into, intp, load,
+    madd, outlined, real, shift_into_exponent, splat, store, vec, where_less,
 )
 
 
@@ -25,11 +25,27 @@ cdef inline vec power_of_two(vec n) noexcept nogil:
     return shift_into_exponent(n + rounder())
 
 
+cdef inline vec times_power_of_two(vec x, vec n) noexcept nogil:
+    """x 2^n, for an n from 0 down to 96 below the least normal exponent."""
+    return x * shift_into_exponent(n + (rounder() + splat(96))) * splat(2.0 ** -96)
+
+
+cdef inline vec rounded_to(vec x, double step) noexcept nogil:
+    """The nearest multiple of a power of two: a number so short that its products are exact."""
+    cdef vec shift = splat(step * by_real(12582912.0, 6755399441055744.0))
+    return (x + shift) - shift
+
+
 cdef inline Fraction pade_fraction(vec x) noexcept nogil:
+    return pade_fraction_of_sum(x, empty_sum())
+
+
+cdef inline Fraction pade_fraction_of_sum(vec high, vec low) noexcept nogil:
+    """For x = high + low. Rounding a large x would cost exp(x) as many ulp as x is large."""
     cdef Fraction f
-    f.n = madd(x, splat(1.4426950408889634), rounder()) - rounder()
+    f.n = madd(high + low, splat(1.4426950408889634), rounder()) - rounder()
     # ln 2 in two parts, the first so short that n times it is exact.
-    cdef vec r = madd(f.n, splat(-by_real(0.693359375, 0.6931471803691238)), x)
+    cdef vec r = madd(f.n, splat(-by_real(0.693359375, 0.6931471803691238)), high) + low
     r = madd(f.n, splat(-by_real(-2.1219444005469058e-4, 1.9082149292705877e-10)), r)
     cdef vec r2 = r * r
     if REAL_BYTES == 4:  # degree 3 over 3
@@ -46,18 +62,29 @@ cdef inline vec clamp(vec x, real low, real high) noexcept nogil:
     return at_most(at_least(x, splat(low)), splat(high))
 
 
+cdef inline vec fraction_value(Fraction f) noexcept nogil:
+    """exp(x) / 2^n."""
+    return splat(1) + (f.odd + f.odd) / (f.even - f.odd)
+
+
 cdef inline vec exponential(vec x) noexcept nogil:
     cdef Fraction f = pade_fraction(clamp(x, by_real(-105, -746), by_real(89, 710)))
     # 2^n in two factors, each of which is a normal number even where the result is not.
     cdef vec half = madd(f.n, splat(0.5), rounder()) - rounder()
-    cdef vec fraction = splat(1) + (f.odd + f.odd) / (f.even - f.odd)
-    return fraction * power_of_two(half) * power_of_two(f.n - half)
+    return fraction_value(f) * power_of_two(half) * power_of_two(f.n - half)
 
 
 cdef inline outlined exponentials(real* target, const real* source, intp count) noexcept nogil:
     cdef intp i
     for i from 0 <= i < count by LANES:
         store(target + i, exponential(load(source + i)))
+
+
+cdef inline vec exponential_minus_one(vec x) noexcept nogil:
+    """exp(x) - 1 for an x of at most 0, with no cancellation near zero."""
+    cdef Fraction f = pade_fraction(at_least(x, splat(-64)))
+    cdef vec power = power_of_two(f.n)
+    return madd(power, (f.odd + f.odd) / (f.even - f.odd), power - splat(1))
 
 
 cdef inline vec sigmoid_of_negative(vec x) noexcept nogil:

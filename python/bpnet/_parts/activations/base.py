@@ -50,12 +50,18 @@ class Activation(Part):
     """Turns a layer's weighted sums z into its outputs y."""
 
     core_name: ClassVar[str]
-    # Targets outside this range can never be reached.
-    output_range: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
-    # Whether it drops about half of its signal, which He's initializer makes up for.
-    rectifies: ClassVar[bool] = False
     # Whether its outputs are the probabilities of exclusive classes.
     is_distribution: ClassVar[bool] = False
+
+    @property
+    def output_range(self) -> tuple[float, float]:
+        """Targets outside this range can never be reached."""
+        return -math.inf, math.inf
+
+    @property
+    def rectifies(self) -> bool:
+        """Whether it drops about half of its signal, which He's initializer makes up for."""
+        return False
 
     @property
     def parameter(self) -> float:
@@ -105,6 +111,16 @@ def as_real(x: Data) -> Array:
     return values if values.dtype.kind == "f" else values.astype(np.float64)
 
 
+def c_loop(layer: CLayer, expression: str, **numbers: float) -> str:
+    """Return C that replaces each sum x with an expression, whose fields name `numbers`."""
+    literals = {name: layer.number(value) for name, value in numbers.items()}
+    return f"""\
+for (long j = 0; j < {layer.neurons}; j++) {{
+    const {layer.real} x = z[j];
+    z[j] = {expression.format(f=layer.suffix, **literals, **layer.vectors)};
+}}"""
+
+
 class Elementwise(Activation):
     """An activation that treats each sum on its own."""
 
@@ -128,14 +144,7 @@ class Elementwise(Activation):
         return errors * self.derivative(z), {}
 
     def to_c(self, layer: CLayer) -> str:
-        output = self.c_expression.format(
-            p=layer.number(self.parameter), f=layer.suffix, **layer.vectors
-        )
-        return f"""\
-for (long j = 0; j < {layer.neurons}; j++) {{
-    const {layer.real} x = z[j];
-    z[j] = {output};
-}}"""
+        return c_loop(layer, self.c_expression, p=self.parameter)
 
 
 class DerivativeFromOutput(Elementwise):

@@ -61,11 +61,18 @@ def as_given(activation: Activation) -> Function:
     return activation.given if isinstance(activation, Custom) else activation
 
 
+def from_given(function: Any) -> Activation:
+    """The inverse of `as_given`, for a function that has been checked."""
+    is_built_in = isinstance(function, Activation) and name_of(type(function))
+    return function if is_built_in else Custom(function)
+
+
 def as_activation(function: Any) -> Activation:
     if isinstance(function, type):
         raise TypeError(f"expected an activation, got its class: write {function.__name__}()")
-    if isinstance(function, Activation) and name_of(type(function)):
-        return function
+    activation = from_given(function)
+    if activation is function:
+        return activation
     probe = np.full((2, 3), 0.5)
     for name in ("function", "derivative"):
         if not callable(getattr(function, name, None)):
@@ -79,7 +86,7 @@ def as_activation(function: Any) -> Activation:
             raise TypeError(f"{name} of {function!r} must take an array: {error}") from error
         if shape != probe.shape and (name, shape) != ("derivative", ()):
             raise TypeError(f"{name} of {function!r} must keep its argument's shape, got {shape}")
-    return Custom(function)
+    return activation
 
 
 def one_for_each_layer(function: object, layers: int) -> list[Activation]:

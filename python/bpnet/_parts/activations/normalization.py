@@ -1,0 +1,153 @@
+"""Layer normalisation."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bpnet._basics.settings import number
+from bpnet._basics.types import Array
+from bpnet._files.registry import register
+from bpnet._parts.activations.base import (
+    Activation,
+    CLayer,
+    Elementwise,
+    Formula,
+    OnnxLayer,
+    Vectors,
+)
+from bpnet._parts.activations.custom import Function, as_activation, from_given
+
+# A row whose squares overflow is measured again at this scale, by the bytes of its type.
+_SHRINK = {4: 2.0**-80, 8: 2.0**-600}
+
+
+def _mean(rows: Array) -> Array:
+    return rows.sum(axis=-1, keepdims=True) / rows.shape[-1]
+
+
+def _centred(z: Array) -> tuple[Array, Array]:
+    """Return the distances from each row's mean, and their variance."""
+    distances = z - z[..., :1]  # so that a constant row gives exactly zero
+    distances -= _mean(distances)
+    return distances, _mean(distances * distances)
+
+
+@register
+@dataclass(frozen=True)
+class LayerNorm(Activation):
+    """Standardises a layer's sums, gives each a learned gain and shift, then applies `function`.
+
+    It equals PyTorch's Linear, LayerNorm and activation in turn. The gains start at 1 and the
+    shifts at 0, and are kept in ``layer.gains`` and ``layer.shifts``. A layer of one neuron has
+    no spread, so its output is always ``function(shift)``.
+
+    Parameters
+    ----------
+    function : activation
+        Any that treats each sum on its own, your own included.
+    epsilon : float, default 1e-5
+        What is added to the variance of the sums.
+
+    Examples
+    --------
+    >>> network = bpnet.ActivationNetwork(LayerNorm(bpnet.ReluFunction()), 1, 2)
+    >>> network.layers[0].weights = [[30], [10]]
+    >>> network.layers[0].gains = [5, 5]
+    >>> network.compute([1]).round(4)
+    array([5., 0.])
+    """
+
+    function: Function
+    epsilon: float = 1e-5
+    core_name = "layer_norm"
+
+    def __post_init__(self) -> None:
+        if isinstance(self.function, Activation) and not isinstance(self.function, Elementwise):
+            raise ValueError(
+                "LayerNorm needs an elementwise function such as ReluFunction(), got "
+                f"{self.function!r}: give that a layer of its own"
+            )
+        as_activation(self.function)
+        # Within these limits it is a normal number in float32 too.
+        object.__setattr__(self, "epsilon", number("epsilon", self.epsilon, 1e-37, 1e37))
+
+    @property
+    def _inner(self) -> Activation:
+        return from_given(self.function)
+
+    @property
+    def output_range(self) -> tuple[float, float]:
+        return self._inner.output_range
+
+    @property
+    def rectifies(self) -> bool:
+        return self._inner.rectifies
+
+    @property
+    def formula(self) -> Formula | None:
+        inner = self._inner.formula
+        return None if inner is None else Formula(self.core_name, self.epsilon, inner)
+
+    @property
+    def first_values(self) -> dict[str, float]:
+        return {"gains": 1.0, "shifts": 0.0} | self._inner.first_values
+
+    @property
+    def gradient_fault(self) -> str | None:
+        if self._inner.gradient_fault is None:
+            return None
+        return f"around {self.function!r}, {self._inner.gradient_fault}"
+
+    def _standardized(self, z: Array) -> tuple[Array, Array]:
+        """Return the standardised sums, and the inverse of each row's deviation."""
+        scale: Array | float = 1.0
+        with np.errstate(over="ignore", invalid="ignore"):
+            distances, variance = _centred(z)
+            if not (finite := np.isfinite(variance)).all():
+                scale = np.where(finite, 1, _SHRINK[z.itemsize]).astype(z.dtype)
+                distances, variance = _centred(z * scale)
+        inverse = 1 / np.sqrt(variance + self.epsilon * scale * scale)
+        return distances * inverse, inverse * scale
+
+    def forward(self, z: Array, vectors: Vectors) -> Array:
+        normal = self._standardized(z)[0]
+        return self._inner.forward(normal * vectors["gains"] + vectors["shifts"], vectors)
+
+    def backward(
+        self, z: Array, y: Array, errors: Array, vectors: Vectors
+    ) -> tuple[Array, Vectors]:
+        (normal, inverse), gains = self._standardized(z), vectors["gains"]
+        errors, others = self._inner.backward(
+            normal * gains + vectors["shifts"], y, errors, vectors
+        )
+        scaled = errors * gains
+        deltas = (scaled - _mean(scaled) - normal * _mean(scaled * normal)) * inverse
+        return deltas, {"gains": errors * normal, "shifts": errors, **others}
+
+    def to_c(self, layer: CLayer) -> str:
+        each, count = f"for (long j = 0; j < {layer.neurons}; j++)", layer.number(layer.neurons)
+        gains, shifts = layer.vectors["gains"], layer.vectors["shifts"]
+        return f"""\
+{layer.real} origin = z[0], mean = 0, variance = 0, largest = 1;
+{each} mean += (z[j] -= origin) / {count};
+{each} z[j] -= mean;
+{each} largest = fabs{layer.suffix}(z[j]) > largest ? fabs{layer.suffix}(z[j]) : largest;
+{each} z[j] /= largest; /* so that no square overflows */
+{each} variance += z[j] * z[j];
+variance = variance / {count} + {layer.number(self.epsilon)} / largest / largest;
+const {layer.real} inverse = 1 / sqrt{layer.suffix}(variance);
+{each} z[j] = z[j] * inverse * {gains}[j] + {shifts}[j];
+{self._inner.to_c(layer)}"""
+
+    def to_onnx(self, layer: OnnxLayer, z: str) -> str:
+        apply, gains, shifts = layer.apply, layer.vectors["gains"], layer.vectors["shifts"]
+        if layer.dtype == np.float32:
+            u = apply("LayerNormalization", z, gains, shifts, epsilon=self.epsilon)
+        else:  # that operator would round epsilon and the moments to float32
+            distances = apply("Sub", z, apply("ReduceMean", z, axes=[-1]))
+            variance = apply("ReduceMean", apply("Mul", distances, distances), axes=[-1])
+            deviation = apply("Sqrt", apply("Add", variance, layer.constant(self.epsilon)))
+            u = apply("Add", apply("Mul", apply("Div", distances, deviation), gains), shifts)
+        return self._inner.to_onnx(layer, u)
