@@ -216,6 +216,18 @@ def test_outputs_gradients_and_adams_steps_are_pytorchs(every, function):
     assert_close(network.get_parameters(), case["final"], 1e-9)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [bpnet.ReluFunction(), bpnet.LeakyReluFunction(0), bpnet.ExponentialFunction()],
+    ids=name_of,
+)
+def test_an_output_that_is_never_negative_refuses_a_negative_target(every, function):
+    teacher = every.AdamLearning(every.ActivationNetwork(function, 1, 2))
+    assert np.isfinite(teacher.run_epoch([[0.5]], [[0, 1]]))
+    with pytest.raises(ValueError, match="target"):
+        teacher.run_epoch([[0.5]], [[-2, 1]])
+
+
 def test_maxout_takes_the_largest_of_adjacent_rows(every):
     network = every.ActivationNetwork(bpnet.MaxoutFunction(2), 1, 2)
     network.layers[0].weights = [[1], [-1], [2], [3]]

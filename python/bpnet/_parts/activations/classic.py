@@ -160,6 +160,7 @@ class ExponentialFunction(DerivativeFromOutput):
 
     core_name = "exponential"
     c_expression = "exp{f}(x)"
+    output_range = (0.0, math.inf)
 
     def function(self, x: Data) -> Array:
         return np.exp(as_real(x))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,7 @@ class ReluFunction(DerivativeFromOutput):
 
     core_name = "relu"
     c_expression = "x < 0 ? 0 : x"
+    output_range = (0.0, math.inf)
     rectifies = True
 
     def function(self, x: Data) -> Array:
@@ -80,6 +82,10 @@ class LeakyReluFunction(DerivativeFromOutput):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "slope", number("slope", self.slope, 0))
+
+    @property
+    def output_range(self) -> tuple[float, float]:
+        return -math.inf if self.slope else 0.0, math.inf
 
     @property
     def parameter(self) -> float:
