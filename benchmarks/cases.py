@@ -6,10 +6,11 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from bpnet._types import Array
+Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
 STANDARD = ["21-10-3", "64-32-10", "120-64-64-3", "784-128-10", "784-512-256-10"]
 # One output, powers of two, deep and wide, deep and narrow, no hidden layer.

@@ -8,8 +8,7 @@ import numpy as np
 
 import bpnet
 from benchmarks import ours
-from benchmarks.cases import Case
-from bpnet._types import Array
+from benchmarks.cases import Array, Case
 
 
 def network(case: Case) -> Any:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
 from types import ModuleType
 from typing import Any
@@ -9,7 +11,19 @@ from unittest import mock
 
 import bpnet
 from benchmarks.cases import Case
+from benchmarks.results import OURS
 from benchmarks.timing import Contestant
+
+
+def kernel_name() -> str:
+    """The kernel that `show_config` reports."""
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        bpnet.show_config()
+    return printed.getvalue().partition("kernel: ")[2].split()[0].rstrip(",;")
+
+
+# Our contestants, and the kernel of each.
+KERNELS = {OURS: ""} | ({f"{OURS} AVX2": "avx2"} if kernel_name() == "avx512" else {})
 
 
 def network(case: Case, library: ModuleType = bpnet, kernel: str = "") -> Any:

@@ -11,8 +11,8 @@ from pathlib import Path
 from statistics import geometric_mean
 
 from benchmarks.jobs import JOBS
+from benchmarks.ours import kernel_name
 from benchmarks.results import OURS, Result, Table
-from bpnet._engine import kernel_name
 
 PACKAGES = [
     *("bpcore", "numpy", "scipy", "jax", "torch", "scikit-learn", "onnxruntime"),

@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.cases import Case
-from bpnet._types import Array
+from benchmarks.cases import Array, Case
 
 ROUNDS = 5
 # A contestant repeats its call for this long in each round, and its best call counts.

@@ -14,12 +14,11 @@ from sklearn.neural_network import MLPClassifier
 
 import bpnet
 from benchmarks import ours
-from benchmarks.cases import Case
+from benchmarks.cases import Array, Case
 from benchmarks.jobs.estimators import compare, fitting
 from benchmarks.peers import installed
 from benchmarks.results import OURS, Result
 from benchmarks.timing import seconds
-from bpnet._types import Array
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")
 CASE = Case("784-256-128-100-10", "float32", classify=True, rule="adam", batch=200)

@@ -9,7 +9,6 @@ from itertools import product
 
 import numpy as np
 
-import bpcore
 import bpnet
 import bpnet.reference
 from benchmarks import ours
@@ -20,14 +19,12 @@ from benchmarks.timing import Contestant, check_learning, matmul_rate, race, rea
 
 DTYPES = ("float64", "float32")
 ONE_ROW_TARGETS = dict(zip(STANDARD, (18, 15, 7, 2), strict=False))
-# Our contestants, and the kernel of each.
-KERNELS = {OURS: ""} | ({f"{OURS} AVX2": "avx2"} if "avx512" in bpcore.supported_kernels() else {})
 
 
 def race_learning(case: Case, **extra: Contestant) -> dict[str, float]:
     contestants = {
         name: ours.learning(case, ours.teacher(case, kernel=kernel))
-        for name, kernel in KERNELS.items()
+        for name, kernel in ours.KERNELS.items()
     }
     contestants |= extra | entrants("learning", case)
     check_learning(case, contestants)
@@ -92,7 +89,7 @@ def rprop(shapes: list[str]) -> Iterator[Result]:
         case = Case(shape, rule="rprop")
         case = replace(case, batch=case.rows)
         times = race_learning(case)
-        kept = {name: time for name, time in times.items() if name in (*KERNELS, "FANN")}
+        kept = {name: time for name, time in times.items() if name in (*ours.KERNELS, "FANN")}
         others = ", ".join(f"{name} {times[name]:.3g}" for name in times if name not in kept)
         yield Result(str(case), kept, 5, note=others)
 
@@ -107,7 +104,7 @@ def check_agreement(case: Case, contestants: dict[str, Contestant]) -> None:
 def race_computing(job: str, case: Case, x: object) -> dict[str, Contestant]:
     contestants = {
         name: Contestant(partial(ours.network(case, kernel=kernel).compute, x), case.rows)
-        for name, kernel in KERNELS.items()
+        for name, kernel in ours.KERNELS.items()
     }
     contestants |= entrants(job, case)
     check_agreement(case, contestants)

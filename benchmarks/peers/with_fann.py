@@ -8,10 +8,9 @@ from ctypes import POINTER, c_double, c_float, c_uint, c_void_p
 
 import numpy as np
 
-from benchmarks.cases import Case
+from benchmarks.cases import Array, Case
 from benchmarks.peers import python_rows
 from benchmarks.timing import Contestant
-from bpnet._types import Array
 
 fann = ctypes.CDLL("libdoublefann.so.2")
 ALGORITHMS = {"aforge": 0, "rprop": 2}

@@ -8,10 +8,9 @@ import numpy as np
 
 import bpnet.reference
 from benchmarks import ours
-from benchmarks.cases import Case
+from benchmarks.cases import Array, Case
 from benchmarks.peers import python_rows
 from benchmarks.timing import Contestant
-from bpnet._types import Array
 
 
 def learning(case: Case) -> Contestant:

@@ -9,9 +9,8 @@ import onnxruntime
 
 import bpnet
 from benchmarks import ours
-from benchmarks.cases import Case
+from benchmarks.cases import Array, Case
 from benchmarks.timing import Contestant
-from bpnet._types import Array
 
 
 def running(case: Case, x: Array) -> Contestant:

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import least_squares
 
-from benchmarks.cases import Case
-from bpnet._types import Array
+from benchmarks.cases import Array, Case
 
 # It takes a singular value decomposition of the whole Jacobian at each step.
 MOST_WEIGHTS = 1500
