@@ -3,14 +3,34 @@
 from __future__ import annotations
 
 import argparse
-import multiprocessing
 import os
+import sys
+import traceback
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import report
 from benchmarks.cases import random_shapes
 from benchmarks.jobs import JOBS, run_job
+
+
+@contextmanager
+def held_to(threads: int) -> Iterator[None]:
+    """Hold the processes that are started within to this many cores."""
+    # These hold NumPy to older kernels on some machines.
+    os.environ.pop("OPENBLAS_CORETYPE", None)
+    os.environ.pop("OPENBLAS_L2_SIZE", None)
+    for library in ("OMP", "OPENBLAS", "MKL"):
+        os.environ[f"{library}_NUM_THREADS"] = str(threads)
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[-threads:])  # JAX heeds nothing else
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def main() -> None:
@@ -26,18 +46,18 @@ def main() -> None:
     shapes = options.shapes + random_shapes(options.random, options.seed)
     names = options.jobs or [name for name, job in JOBS.items() if job.takes_shapes or not shapes]
 
-    # These hold NumPy to older kernels on some machines.
-    os.environ.pop("OPENBLAS_CORETYPE", None)
-    os.environ.pop("OPENBLAS_L2_SIZE", None)
-    cores = sorted(os.sched_getaffinity(0))
+    failed = []
     for name in names:
-        threads = JOBS[name].threads
-        for library in ("OMP", "OPENBLAS", "MKL"):
-            os.environ[f"{library}_NUM_THREADS"] = str(threads)
-        os.sched_setaffinity(0, cores[-threads:])  # JAX heeds nothing else
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            report.record(options.output, pool.submit(run_job, name, shapes).result())
-    print(f"wrote {report.write(options.output)}")
+        try:
+            with held_to(JOBS[name].threads), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                report.record(options.output, pool.submit(run_job, name, shapes).result())
+        except (Exception, SystemExit):  # the other jobs are still worth having
+            traceback.print_exc()
+            report.forget(options.output, name)
+            failed.append(name)
+    print(f"wrote {report.write(options.output, 'Benchmark results', charted=True)}")
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import numpy as np
 
 Array: TypeAlias = np.ndarray[Any, np.dtype[Any]]
 
+DTYPES = ("float64", "float32")
 STANDARD = ["21-10-3", "64-32-10", "120-64-64-3", "784-128-10", "784-512-256-10"]
 # One output, powers of two, deep and wide, deep and narrow, no hidden layer.
 AWKWARD = ["10-1000-1", "16-512-512-1", "20-1500-1500-3", "12-12-12-12-12", "1000-1"]
@@ -28,14 +29,20 @@ class Case:
     momentum: float = 0.9
     batch: int = 1
     fixed_rows: int = 0
+    activation: str = ""  # of the hidden layers, in place of the sigmoid or ReLU
+    seed: int = 0  # of the first weights
 
     def __str__(self) -> str:
-        words = [self.shape, self.dtype, "ReLU" if self.classify else "sigmoid"]
+        words = [self.shape, self.dtype, self.hidden]
         if self.rule == "aforge":
             words.append(f"momentum {self.momentum:g}")
         elif self.rule in ("momentum", "adam"):
             words.append(f"{self.rule}, batch {self.batch}")
         return ", ".join(words)
+
+    @property
+    def hidden(self) -> str:
+        return self.activation or ("ReLU" if self.classify else "sigmoid")
 
     @cached_property
     def sizes(self) -> list[int]:
@@ -86,7 +93,7 @@ class Case:
 
     def first_weights(self) -> list[Array]:
         """Glorot's, each inputs × neurons. Thresholds start at zero."""
-        rng = np.random.default_rng(2)
+        rng = np.random.default_rng(2 + self.seed)
         return [
             (rng.uniform(-1, 1, pair) * math.sqrt(6 / sum(pair))).astype(self.dtype)
             for pair in pairwise(self.sizes)
@@ -99,6 +106,11 @@ class Case:
             return float(np.mean((y - targets) ** 2))
         right = (y * targets).sum(axis=1) if self.softmax else np.where(targets, y, 1 - y)
         return float(-np.log(right + 1e-30).mean())
+
+
+def drawing_for(shape: str, *salt: int) -> np.random.Generator:
+    """Draws settings for a shape that the user gave, and the same ones in every run."""
+    return np.random.default_rng([*Case(shape).sizes, *salt])
 
 
 def random_shapes(count: int, seed: int) -> list[str]:

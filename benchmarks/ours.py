@@ -5,9 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import os
+from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 from unittest import mock
+
+import numpy as np
 
 import bpnet
 from benchmarks.cases import Case
@@ -26,34 +30,81 @@ def kernel_name() -> str:
 KERNELS = {OURS: ""} | ({f"{OURS} AVX2": "avx2"} if kernel_name() == "avx512" else {})
 
 
-def network(case: Case, library: ModuleType = bpnet, kernel: str = "") -> Any:
-    sigmoid = bpnet.SigmoidFunction(alpha=1)
+def hidden_function(case: Case) -> Any:
+    functions: dict[str, Callable[[], object]] = {
+        "sigmoid": lambda: bpnet.SigmoidFunction(alpha=1),
+        "ReLU": bpnet.ReluFunction,
+    }
+    return functions[case.hidden]()
+
+
+def network(case: Case, library: ModuleType = bpnet, kernel: str = "", **options: Any) -> Any:
+    output = bpnet.SoftmaxFunction() if case.softmax else bpnet.SigmoidFunction(alpha=1)
     with mock.patch.dict(os.environ, {"BPNET_KERNEL": kernel} if kernel else {}):
         built = library.ActivationNetwork(
-            bpnet.ReluFunction() if case.classify else sigmoid,
-            *case.sizes,
-            output_function=bpnet.SoftmaxFunction() if case.softmax else sigmoid,
-            dtype=case.dtype,
+            hidden_function(case), *case.sizes, output_function=output, dtype=case.dtype, **options
         )
     for layer, weights in zip(built.layers, case.first_weights(), strict=True):
         layer.weights = weights.T
     return built
 
 
-def teacher(case: Case, library: ModuleType = bpnet, kernel: str = "") -> Any:
-    built = network(case, library, kernel)
-    loss = bpnet.CrossEntropyLoss() if case.classify else None
+def teacher(case: Case, built: Any = None, **options: Any) -> Any:
+    """The case's learner, for the network `built` or else a new one."""
+    built = network(case) if built is None else built
+    options.setdefault("loss", bpnet.CrossEntropyLoss() if case.classify else None)
     if case.rule == "aforge":
-        return bpnet.BackPropagationLearning(built, case.rate, case.momentum, loss=loss)
+        return bpnet.BackPropagationLearning(built, case.rate, case.momentum, **options)
     if case.rule == "rprop":
-        return bpnet.ResilientBackpropagationLearning(built, 1e-3, loss=loss)
+        return bpnet.ResilientBackpropagationLearning(built, 1e-3, **options)
     if case.rule == "adam":
-        return bpnet.AdamLearning(built, case.rate, batch_size=case.batch, loss=loss)
+        return bpnet.AdamLearning(built, case.rate, batch_size=case.batch, **options)
     return bpnet.GradientDescentLearning(
-        built, case.rate, case.momentum, batch_size=case.batch, loss=loss
+        built, case.rate, case.momentum, batch_size=case.batch, **options
     )
 
 
-def learning(case: Case, learner: Any, rows: int = 0) -> Contestant:
-    x, t = case.inputs[: rows or None], case.targets[: rows or None]
-    return Contestant(lambda: learner.run_epoch(x, t), len(x), lambda: learner.network.compute(x))
+def learning(case: Case, learner: Any = None, rows: int = 0) -> Contestant:
+    learner = teacher(case) if learner is None else learner
+    x, t = (case.inputs[:rows], case.targets[:rows]) if rows else (case.inputs, case.targets)
+    return Contestant(lambda: learner.run_epoch(x, t), len(t), lambda: learner.network.compute(x))
+
+
+def training(case: Case, epochs: int = 1, inputs: Any = None) -> Contestant:
+    learner, x = teacher(case), case.inputs if inputs is None else inputs
+    run = partial(bpnet.train, learner, x, case.targets, epochs=epochs, progress=False)
+    return Contestant(run, epochs * case.rows, lambda: learner.network.compute(x))
+
+
+def computing(case: Case, built: Any = None) -> Contestant:
+    built = network(case) if built is None else built
+    return Contestant(partial(built.compute, case.inputs), case.rows)
+
+
+def one_row(case: Case, built: Any = None) -> Contestant:
+    built = network(case) if built is None else built
+    return Contestant(partial(built.compute, case.inputs[0]))
+
+
+def on_each_kernel(case: Case, enter: Callable[[Any], Contestant]) -> dict[str, Contestant]:
+    """Enter a network of each kernel."""
+    return {name: enter(network(case, kernel=kernel)) for name, kernel in KERNELS.items()}
+
+
+def on_threads(contestant: Contestant, threads: int) -> Contestant:
+    def run() -> None:
+        bpnet.set_threads(threads)
+        contestant.run()
+
+    return contestant._replace(run=run)
+
+
+def trainer(case: Case, x: Any, labels: Any, **options: Any) -> Any:
+    """Shuffled epochs on real data, at a rate that can change."""
+    learner, rng = teacher(case, network(case, **options)), np.random.default_rng(case.seed)
+
+    def epoch(rate: float) -> None:
+        learner.learning_rate = rate
+        bpnet.train(learner, x, labels, epochs=1, seed=rng)
+
+    return epoch, learner.network.compute

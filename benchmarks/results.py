@@ -1,51 +1,135 @@
-"""One row of results, and whether it meets its target."""
+"""One row of results, and whether it meets its targets."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from statistics import geometric_mean
 
 OURS = "bpnet"
-LEVEL = 0.9
+# In a target, this stands for whichever peer was fastest.
+FASTEST = "the fastest peer"
+TIE = 0.9
+# The target for "never slower", which allows for the noise of timing.
+NO_SLOWER = 0.97
+MET, AT_LIMIT, MISSED = "met", "at the arithmetic limit", "**missed**"
 
 
-class Result(NamedTuple):
+def figure(value: float) -> str:
+    return f"{value:.3g}" if value < 1000 else f"{value:,.0f}"
+
+
+def is_peer(name: str) -> bool:
+    return not name.startswith(OURS)
+
+
+@dataclass(frozen=True)
+class Result:
+    """The contestants' times, and how many times faster than some of them we aim to be."""
+
     case: str
-    times: dict[str, float]  # names that start with OURS are ours, and the rest are peers
-    target: float
-    # For the same unit as the times: the products at the rate of np.matmul, and the reading
-    # that no library can avoid.
-    arithmetic: float = 0.0
-    memory: float = 0.0
+    times: dict[str, float]
+    targets: dict[str, float]  # by a contestant's name, or FASTEST
+    arithmetic: float = 0.0  # the time of the products alone, at the rate of np.matmul
     note: str = ""
 
     @property
-    def rival(self) -> str:
-        peers = [name for name in self.times if not name.startswith(OURS)]
-        return min(peers, key=self.times.__getitem__, default=OURS)
+    def peers(self) -> list[str]:
+        return list(filter(is_peer, self.times))
+
+    def speed_over(self, name: str) -> float:
+        if name == FASTEST:
+            name = min(self.peers, key=self.times.__getitem__)
+        return self.times[name] / self.times[OURS]
+
+    @property
+    def judged(self) -> dict[str, float]:
+        """The targets whose contestant ran."""
+        ran = [*self.times, FASTEST] if self.peers else self.times
+        return {name: target for name, target in self.targets.items() if name in ran}
 
     @property
     def ratio(self) -> float:
-        return self.times[self.rival] / self.times[OURS]
+        """Our speed over the fastest peer's; with no peer, over the one that the target names."""
+        return self.speed_over(FASTEST if self.peers else next(iter(self.judged), OURS))
 
     @property
     def verdict(self) -> str:
-        if self.ratio >= self.target:
-            return "met"
-        outruns_matmul = self.times[self.rival] / self.target < self.arithmetic
-        if outruns_matmul and self.ratio > 1 and self.arithmetic >= LEVEL * self.times[OURS]:
-            return "at the arithmetic limit"
-        if self.ratio >= LEVEL and self.memory > self.times[self.rival] / 2:
-            return "at the memory limit"
-        return "**missed**"
+        if not self.judged:
+            return "not judged"
+        short = [name for name, target in self.judged.items() if self.speed_over(name) < target]
+        if not short:
+            return MET
+        if short == [FASTEST] and self.ratio > 1:
+            wanted = self.times[OURS] * self.ratio / self.targets[FASTEST]
+            if wanted < self.arithmetic >= TIE * self.times[OURS]:
+                return AT_LIMIT
+        return MISSED
 
-    def __str__(self) -> str:
-        times = ", ".join(f"{name} {time:.3g}" for name, time in self.times.items())
-        share = f" {self.arithmetic / self.times[OURS]:.0%} of matmul" if self.arithmetic else ""
-        return f"{self.case}: {self.ratio:.2f}× ({self.verdict}){share} {self.note} [{times}]"
+    def cells(self) -> dict[str, str]:
+        """The columns that follow the times."""
+        targets = [
+            f"{target:.3g}×" + (f" {name} ({self.speed_over(name):.2f}×)" * (name != FASTEST))
+            for name, target in self.judged.items()
+        ]
+        return {
+            "ratio": f"**{self.ratio:.2f}×**",
+            "target": ", ".join(targets),
+            "verdict": self.verdict,
+            "of matmul": f"{self.arithmetic / self.times[OURS]:.0%}" if self.arithmetic else "",
+            "note": self.note,
+        }
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True)
+class Bound:
+    """A measurement that has a limit and no peer."""
+
+    case: str
+    measured: float
+    limit: float
+    note: str = ""
+
+    @property
+    def verdict(self) -> str:
+        return MET if self.measured <= self.limit else MISSED
+
+    def cells(self) -> dict[str, str]:
+        return {
+            "measured": f"**{figure(self.measured)}**",
+            "at most": f"{self.limit:g}",
+            "verdict": self.verdict,
+            "note": self.note,
+        }
+
+
+def describe(row: Result | Bound) -> str:
+    """One line for the terminal."""
+    times = row.times if isinstance(row, Result) else {}
+    cells = row.cells() | {name: figure(time) for name, time in times.items()}
+    text = "; ".join(f"{name} {cell}" for name, cell in cells.items() if cell)
+    return f"{row.case}: {text.replace('**', '')}"
+
+
+@dataclass(frozen=True)
+class Table:
     job: str
     title: str
-    results: list[Result]
-    missing: list[str]  # peers that were not installed
+    rows: list[Result | Bound]
+    missing: list[str] = field(default_factory=list)  # peers that were not installed
+    seconds: float = 0.0
+
+    @property
+    def results(self) -> list[Result]:
+        return [row for row in self.rows if isinstance(row, Result)]
+
+    @property
+    def ratios(self) -> list[float]:
+        return [result.ratio for result in self.results]
+
+    @property
+    def mean(self) -> float:
+        """A case in which we never reached the goal has a ratio of zero, and so has the mean."""
+        return geometric_mean(self.ratios) if all(self.ratios) else 0.0
+
+    def count(self, verdict: str) -> int:
+        return sum(row.verdict == verdict for row in self.rows)

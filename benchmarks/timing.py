@@ -1,22 +1,26 @@
-"""Timing contestants side by side, and the machine's own limits."""
+"""Timing contestants side by side, once they have been seen to do the job."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.cases import Array, Case
+from benchmarks.results import OURS, Bound, figure, is_peer
 
 ROUNDS = 5
 # A contestant repeats its call for this long in each round, and its best call counts.
-ROUND_SECONDS = 0.03
-# One that is this many times slower than the leader is timed in two rounds only.
-FAR_BEHIND = 15
+ROUND_SECONDS = 0.02
+# A race that has lasted this long ends early, for all alike, though not before two rounds.
+RACE_SECONDS = 1.5
+# A peer this many times slower than the fastest peer, after one round and after more, sets no
+# ratio and is not timed again.
+FAR_BEHIND = (4, 1.5)
 
 
 class Contestant(NamedTuple):
@@ -41,19 +45,38 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def race(contestants: Mapping[str, Contestant], rounds: int = ROUNDS) -> dict[str, float]:
-    """Return each one's best µs for a sample. They take turns, so that noise hits all alike."""
-    best = dict.fromkeys(contestants, math.inf)
-    for turn in range(rounds):
-        for name, contestant in contestants.items():
-            if turn >= 2 and best[name] > FAR_BEHIND * min(best.values()):
-                continue
-            deadline = time.perf_counter() + ROUND_SECONDS
-            while True:
-                best[name] = min(best[name], 1e6 * seconds(contestant.run) / contestant.units)
-                if time.perf_counter() > deadline:
-                    break
+def best_time(contestant: Contestant) -> float:
+    """Take one turn, and return the best µs for a unit."""
+    best, deadline = math.inf, time.perf_counter() + ROUND_SECONDS
+    while best == math.inf or time.perf_counter() < deadline:
+        best = min(best, seconds(contestant.run))
+    return 1e6 * best / contestant.units
+
+
+def race(contestants: Mapping[str, Contestant], always: Collection[str] = ()) -> dict[str, float]:
+    """Return each one's best µs for a unit. They take turns, so that noise hits all alike.
+
+    Our own contestants, and those in `always`, run in every round.
+    """
+    best, running = dict.fromkeys(contestants, math.inf), list(contestants)
+    deadline = time.perf_counter() + RACE_SECONDS
+    for done in range(ROUNDS):
+        for name in running:
+            best[name] = min(best[name], best_time(contestants[name]))
+        if done and time.perf_counter() > deadline:
+            break
+        peers = [name for name in running if is_peer(name)]
+        cutoff = FAR_BEHIND[done > 0] * min((best[name] for name in peers), default=0)
+        behind = {name for name in peers if best[name] > cutoff and name not in always}
+        running = [name for name in running if name not in behind]
     return best
+
+
+def time_over(label: str, measured: Contestant, usual: Contestant, limit: float) -> Bound:
+    """Bound one time as a multiple of another."""
+    contestants = {"measured": measured, "usual": usual}
+    first, second = race(contestants, always=contestants).values()
+    return Bound(label, first / second, limit, f"{figure(first)} µs against {figure(second)}")
 
 
 def check_learning(case: Case, contestants: Mapping[str, Contestant]) -> None:
@@ -69,19 +92,20 @@ def check_learning(case: Case, contestants: Mapping[str, Contestant]) -> None:
             raise SystemExit(f"{name} does not learn on {case}, so its time would mean nothing")
 
 
+def check_agreement(
+    case: Case, contestants: Mapping[str, Contestant], within: float = 1e-4
+) -> None:
+    """Warm each contestant up, and stop unless its outputs are ours."""
+    outputs: dict[str, Any] = {name: contestant.run() for name, contestant in contestants.items()}
+    for name, found in outputs.items():
+        if not np.allclose(np.ravel(found), np.ravel(outputs[OURS]), atol=within):
+            raise SystemExit(f"{name} computes something else on {case}")
+
+
 @cache
 def matmul_rate(dtype: str) -> float:
     """Operations a µs in a 1024³ ``np.matmul``."""
     matrix = np.ones((1024, 1024), dtype)
     other = matrix.copy()
-    return 2 * 1024**3 / race({"matmul": Contestant(lambda: matrix @ other)})["matmul"]
-
-
-def reading_time(values: int, dtype: str) -> float:
-    """The µs in which BLAS reads this many values once, from whichever cache holds them."""
-    matrix = np.ones((math.ceil(values / 1000), 1000), dtype)
-    vector = matrix[0].copy()
-    corner, one = matrix[:2, :2].copy(), vector[:2]
-    calls = {"read": lambda: matrix @ vector, "call": lambda: corner @ one}
-    times = race({name: Contestant(call) for name, call in calls.items()}, 2)
-    return max(0.0, times["read"] - times["call"]) * values / matrix.size
+    product = Contestant(lambda: matrix @ other)
+    return 2 * 1024**3 / min(best_time(product) for _ in range(2 * ROUNDS))

@@ -1,45 +1,49 @@
-"""Each job takes shapes, or none for its usual ones, and yields results."""
+"""Each job takes shapes, or none for its usual ones, and yields a `Result` or `Bound` a case."""
 
+import time
 import warnings
 from importlib import import_module
 from typing import NamedTuple
 
 from benchmarks import peers
-from benchmarks.results import Table
+from benchmarks.results import Table, describe
 
 
 class Job(NamedTuple):
     module: str
+    label: str  # in the chart
     threads: int = 1
     takes_shapes: bool = True
 
 
 JOBS = {
-    "per_sample": Job("kernels"),
-    "single_run": Job("kernels"),
-    "mini_batch": Job("kernels"),
-    "compute_row": Job("kernels"),
-    "compute_matrix": Job("kernels"),
-    "two_threads": Job("kernels", threads=2),
-    "rprop": Job("kernels"),
-    "train": Job("interfaces"),
-    "levenberg_marquardt": Job("marquardt", takes_shapes=False),
-    "estimators": Job("estimators"),
-    "fashion_mnist": Job("fashion", threads=2, takes_shapes=False),
-    "files": Job("interfaces"),
-    "limits": Job("interfaces", threads=2, takes_shapes=False),
+    "per_sample": Job("learning", "Per-sample learning"),
+    "single_run": Job("learning", "One run call from Python"),
+    "mini_batch": Job("learning", "Mini-batch learning"),
+    "train": Job("learning", "train, with shuffling"),
+    "rprop": Job("learning", "RPROP"),
+    "levenberg_marquardt": Job("marquardt", "Levenberg-Marquardt", takes_shapes=False),
+    "compute_row": Job("computing", "Computing one row"),
+    "compute_matrix": Job("computing", "Computing a matrix"),
+    "estimator_fit": Job("estimators", "Estimators: fit", takes_shapes=False),
+    "estimator_row": Job("estimators", "Estimators: calls on one row", takes_shapes=False),
+    "estimator_matrix": Job("estimators", "Estimators: calls on many rows"),
+    "fashion_mnist": Job("fashion", "Fashion-MNIST", threads=2, takes_shapes=False),
+    "files": Job("files", "Saving and loading"),
+    "two_threads": Job("threads", "Two threads against one", threads=2),
+    "limits": Job("limits", "Import, Ctrl-C and memory", threads=2, takes_shapes=False),
 }
 
 
 def run_job(name: str, shapes: list[str]) -> Table:
+    start = time.perf_counter()
     warnings.simplefilter("ignore")  # peers warn that they were stopped early
     job = getattr(import_module(f"benchmarks.jobs.{JOBS[name].module}"), name)
     print(f"\n{job.__doc__}", flush=True)
-    results = []
-    for result in job(shapes):
-        print(f"  {result}", flush=True)
-        results.append(result)
-    missing = [peer for peer in peers.MODULES if peers.installed(peer) is None]
-    if missing:
-        print(f"  not installed: {', '.join(missing)}")
-    return Table(name, job.__doc__, results, missing)
+    rows = []
+    for row in job(shapes):
+        print(f"  {describe(row)}", flush=True)
+        rows.append(row)
+    if peers.missing:
+        print(f"  not installed: {', '.join(peers.missing)}")
+    return Table(name, job.__doc__, rows, peers.missing, time.perf_counter() - start)

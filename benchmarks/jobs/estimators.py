@@ -13,20 +13,21 @@ from sklearn import datasets, neural_network
 from sklearn.preprocessing import scale
 
 import bpnet.sklearn
-from benchmarks.jobs.kernels import batch_cases
+from benchmarks.jobs.learning import drawn_batch_cases
 from benchmarks.peers import python_rows
 from benchmarks.peers.with_sklearn import estimator_epoch
-from benchmarks.results import OURS, Result
+from benchmarks.results import FASTEST, OURS, Result
 from benchmarks.timing import Contestant, check_learning, race, repeated
 
 LIBRARIES = {OURS: bpnet.sklearn, "scikit-learn": neural_network}
 
 
-def compare(
-    label: str, target: float, enter: Callable[[Any], Contestant], rounds: int = 5
-) -> Result:
-    times = race({name: enter(module) for name, module in LIBRARIES.items()}, rounds)
-    return Result(label, {name: time / 1e3 for name, time in times.items()}, target)
+Entry = Callable[[Any], Contestant]  # from either library's module
+
+
+def compare(label: str, target: float, enter: Entry, unit: float = 1) -> Result:
+    times = race({name: enter(module) for name, module in LIBRARIES.items()})
+    return Result(label, {name: time / unit for name, time in times.items()}, {FASTEST: target})
 
 
 def fitting(x: Any, y: Any, module: Any, kind: str = "MLPClassifier", **options: Any) -> Contestant:
@@ -46,42 +47,69 @@ def standardised(name: str) -> tuple[Any, Any]:
     return scale(x), y
 
 
-def estimators(shapes: list[str]) -> Iterator[Result]:
-    """The estimators beside scikit-learn's, ms a call (for given shapes, µs a sample)."""
-    for case in batch_cases(shapes) if shapes else ():
-        rows = python_rows(case)
-        contestants = {name: estimator_epoch(case, each, rows) for name, each in LIBRARIES.items()}
-        check_learning(case, contestants)
-        yield Result(f"partial_fit, {case}", race(contestants, 3), 2)
-    if shapes:
-        return
-    for name, target in {"iris": 10, "breast_cancer": 5, "digits": 4}.items():
-        yield compare(f"fit, {name}", target, partial(fitting, *standardised(name)))
-    x, y = standardised("digits")
-    frame = pd.DataFrame(x).add_prefix("pixel")
+def as_frame(x: Any) -> Any:
+    return pd.DataFrame(x).add_prefix("pixel")
+
+
+def documents() -> tuple[Any, Any]:
     words = scipy.sparse.random_array((2000, 20_000), density=0.002, format="csr", rng=0)
-    topics = np.arange(2000) % 5
+    return words, np.arange(2000) % 5
+
+
+def fit_cases() -> Iterator[tuple[str, float, Entry]]:
+    for name, target in {"iris": 10, "breast_cancer": 5, "digits": 4}.items():
+        yield name, target, partial(fitting, *standardised(name))
+    x, y = standardised("digits")
     progress, outcome = standardised("diabetes")
     fits = {
         "digits in float32": partial(fitting, x.astype(np.float32), y),
-        "digits in a DataFrame": partial(fitting, frame, y),
+        "digits in a DataFrame": partial(fitting, as_frame(x), y),
         "digits, sgd": partial(fitting, x, y, solver="sgd"),
         "digits, lbfgs": partial(fitting, x, y, solver="lbfgs"),
         "iris, lbfgs": partial(fitting, *standardised("iris"), solver="lbfgs"),
         "digits, early stopping": partial(fitting, x, y, early_stopping=True),
         "diabetes, regression": partial(fitting, progress, scale(outcome), kind="MLPRegressor"),
-        "sparse 2,000 × 20,000": partial(fitting, words, topics, max_iter=5),
+        "sparse 2,000 × 20,000": partial(fitting, *documents(), max_iter=5),
     }
     for label, enter in fits.items():
-        yield compare(f"fit, {label}", 2, enter)
-    calls: dict[str, tuple[Any, ...]] = {
-        "predict, one row": (10, "predict", x, y, (x[:1],)),
-        "predict_proba, one row": (10, "predict_proba", x, y, (x[:1],)),
-        "predict, one row of a DataFrame": (2, "predict", frame, y, (frame[:1],)),
-        "predict, digits": (2, "predict", x, y, (x,)),
-        "predict, sparse": (2, "predict", words, topics, (words,)),
-        "partial_fit, one row": (2, "partial_fit", x, y, (x[:1], y[:1])),
-        "partial_fit, 200 rows": (2, "partial_fit", x, y, (x[:200], y[:200])),
-    }
-    for label, (target, *call) in calls.items():
-        yield compare(label, target, partial(calling, *call))
+        yield label, 2, enter
+
+
+def row_cases() -> Iterator[tuple[str, float, Entry]]:
+    x, y = standardised("digits")
+    frame = as_frame(x)
+    yield "predict", 10, partial(calling, "predict", x, y, (x[:1],))
+    yield "predict_proba", 10, partial(calling, "predict_proba", x, y, (x[:1],))
+    yield "predict, a DataFrame", 2, partial(calling, "predict", frame, y, (frame[:1],))
+    yield "partial_fit", 2, partial(calling, "partial_fit", x, y, (x[:1], y[:1]))
+
+
+def matrix_cases() -> Iterator[tuple[str, float, Entry]]:
+    (x, y), (words, topics) = standardised("digits"), documents()
+    yield "predict, digits", 2, partial(calling, "predict", x, y, (x,))
+    yield "predict, sparse", 2, partial(calling, "predict", words, topics, (words,))
+    yield "partial_fit, 200 rows", 2, partial(calling, "partial_fit", x, y, (x[:200], y[:200]))
+
+
+def estimator_fit(shapes: list[str]) -> Iterator[Result]:
+    """The estimators' `fit` beside scikit-learn's, ms."""
+    for case in fit_cases():
+        yield compare(*case, unit=1e3)
+
+
+def estimator_row(shapes: list[str]) -> Iterator[Result]:
+    """The estimators' calls on one row beside scikit-learn's, µs."""
+    for case in row_cases():
+        yield compare(*case)
+
+
+def estimator_matrix(shapes: list[str]) -> Iterator[Result]:
+    """The estimators' calls on many rows beside scikit-learn's, µs (for given shapes, a sample)."""
+    if not shapes:
+        yield from (compare(*case) for case in matrix_cases())
+        return
+    for case in drawn_batch_cases(shapes):
+        rows = python_rows(case)
+        contestants = {name: estimator_epoch(case, each, rows) for name, each in LIBRARIES.items()}
+        check_learning(case, contestants)
+        yield Result(f"partial_fit, {case}", race(contestants), {FASTEST: 2})

@@ -5,80 +5,97 @@ from __future__ import annotations
 import gzip
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
-from sklearn.neural_network import MLPClassifier
 
-import bpnet
-from benchmarks import ours
+from benchmarks import ours, peers
 from benchmarks.cases import Array, Case
 from benchmarks.jobs.estimators import compare, fitting
-from benchmarks.peers import installed
-from benchmarks.results import OURS, Result
-from benchmarks.timing import seconds
+from benchmarks.results import FASTEST, OURS, Result
+from benchmarks.timing import Contestant, race, seconds
 
 FOLDER = Path("/usr/share/datasets/fashion-mnist")
 CASE = Case("784-256-128-100-10", "float32", classify=True, rule="adam", batch=200)
+PEERS = ("JAX", "PyTorch", "scikit-learn")
+SEEDS = 5
+VALIDATION_ROWS = 6000
 GOAL = 0.89
 # Every contestant's rate for each epoch.
 RATES = [1e-3] * 6 + [2e-4] * 9
+# Only peers whose epoch takes at most this many times the fastest peer's go on to the goal.
+CONTENDING = 2
 # An epoch at some rate, and the outputs for some rows.
 Trainer = tuple[Callable[[float], object], Callable[[Array], Array]]
 
 
-def read(part: str) -> tuple[Array, Array]:
+class Images(NamedTuple):
+    pixels: Array
+    labels: Array
+
+    def accuracy(self, outputs: Callable[[Array], Array]) -> float:
+        return float(np.mean(outputs(self.pixels).argmax(axis=1) == self.labels))
+
+
+def read(part: str, dtype: str = "float32") -> Images:
     images, labels = (
         np.frombuffer(gzip.decompress((FOLDER / f"{part}-{kind}-ubyte.gz").read_bytes()), np.uint8)
         for kind in ("images-idx3", "labels-idx1")
     )
-    return images[16:].reshape(-1, 784) / 255, labels[8:].astype(np.int64)
+    return Images(images[16:].reshape(-1, 784).astype(dtype) / 255, labels[8:].astype(np.int64))
 
 
-def with_bpnet(case: Case, x: Array, y: Array) -> Trainer:
-    teacher, rng = ours.teacher(case), np.random.default_rng(0)
-
-    def epoch(rate: float) -> None:
-        teacher.learning_rate = rate
-        bpnet.train(teacher, x, y, epochs=1, seed=rng)
-
-    return epoch, teacher.network.compute
+def is_installed() -> bool:
+    if not FOLDER.exists():
+        peers.missing.append("dataset-fashion-mnist")
+    return FOLDER.exists()
 
 
-def with_sklearn(case: Case, x: Array, y: Array) -> Trainer:
-    random = np.random.RandomState(0)
-    model: Any = MLPClassifier(
-        case.sizes[1:-1], alpha=0, batch_size=case.batch, random_state=random
-    )
-
-    def epoch(rate: float) -> None:
-        if hasattr(model, "_optimizer"):  # it ignores a changed learning_rate_init
-            model._optimizer.learning_rate_init = rate
-        model.partial_fit(x, y, classes=np.arange(10))
-
-    return epoch, lambda rows: model.predict_proba(rows)
+def to_goal(trainer: Trainer, validation: Images, test: Images) -> tuple[float, float, float]:
+    """Train to the goal on the validation rows; return the seconds, epochs and test accuracy."""
+    (epoch, outputs), spent = trainer, 0.0
+    for epochs, rate in enumerate(RATES, 1):
+        spent += seconds(partial(epoch, rate))
+        if validation.accuracy(outputs) >= GOAL:
+            return spent, epochs, test.accuracy(outputs)
+    return math.inf, math.inf, test.accuracy(outputs)
 
 
 def fashion_mnist(shapes: list[str]) -> Iterator[Result]:
-    """Fashion-MNIST on two threads, seconds."""
-    if not FOLDER.exists():
-        print("  not installed: dataset-fashion-mnist")
+    """Fashion-MNIST on two threads, seconds. The time to an accuracy is a median of five seeds."""
+    if not is_installed():
         return
-    (x, y), (test_x, test_y) = read("train"), read("t10k")
-    result = compare("MLPClassifier().fit, 15 epochs", 2, partial(fitting, x, y, max_iter=15), 2)
-    yield result._replace(times={name: time / 1e3 for name, time in result.times.items()})
+    fit = partial(fitting, *read("train", "float64"), max_iter=5)
+    yield compare("MLPClassifier().fit, 5 epochs", 2, fit, unit=1e6)
 
-    x, test_x = x.astype(np.float32), test_x.astype(np.float32)
-    makers = {OURS: with_bpnet, "scikit-learn": with_sklearn}
-    makers |= {name: peer.trainer for name in ("JAX", "PyTorch") if (peer := installed(name))}
+    (x, y), test = read("train"), read("t10k")
+    validation = Images(x[:VALIDATION_ROWS], y[:VALIDATION_ROWS])
+    x, y = x[VALIDATION_ROWS:], y[VALIDATION_ROWS:]
+    makers: dict[str, Callable[[Case, Array, Array], Trainer]] = {OURS: ours.trainer}
+    makers |= {name: peer.trainer for name in PEERS if (peer := peers.installed(name))}
+    epochs = {
+        name: Contestant(partial(make(CASE, x, y)[0], RATES[0])) for name, make in makers.items()
+    }
+    for contestant in epochs.values():
+        contestant.run()  # warm up
+    times = {name: time / 1e6 for name, time in race(epochs).items()}
+    result = Result(f"an epoch of {len(x):,} rows, {CASE}", times, {FASTEST: 2})
+    yield result
+
+    cutoff = CONTENDING * min(times[name] for name in result.peers)
+    runs: dict[str, list[tuple[float, float, float]]] = {
+        name: [] for name in makers if name == OURS or times[name] <= cutoff
+    }
+    for seed in range(SEEDS):
+        for name, each in runs.items():
+            each.append(to_goal(makers[name](replace(CASE, seed=seed), x, y), validation, test))
     times, notes = {}, []
-    for name, make in makers.items():
-        (epoch, outputs), spent, accuracy, epochs = make(CASE, x, y), 0.0, 0.0, 0
-        while accuracy < GOAL and epochs < len(RATES):
-            spent += seconds(partial(epoch, RATES[epochs]))
-            accuracy, epochs = np.mean(outputs(test_x).argmax(axis=1) == test_y), epochs + 1
-        times[name] = spent if accuracy >= GOAL else math.inf
-        notes.append(f"{name} {accuracy:.2%} in {epochs} epochs")
-    yield Result(f"to 89% test accuracy, {CASE}", times, 2, note=", ".join(notes))
+    for name, each in runs.items():
+        times[name], needed, accuracy = map(median, zip(*each, strict=True))
+        notes.append(f"{name} {needed:g} epochs, {accuracy:.2%} on the test rows")
+    label = f"the same, to {GOAL:.0%} on {VALIDATION_ROWS:,} validation rows"
+    yield Result(label, times, {FASTEST: 2}, note="; ".join(notes))

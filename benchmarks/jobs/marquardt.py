@@ -5,19 +5,24 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import product
+from statistics import median
 
 import bpnet
 from benchmarks import curves
 from benchmarks.cases import Case
-from benchmarks.peers import MODULES, installed
-from benchmarks.results import OURS, Result
+from benchmarks.peers import installed
+from benchmarks.results import FASTEST, OURS, Result
 
 Fit = Callable[[Case, Callable[[float], bool]], None]
 # 300 to 3,000 parameters, with the rows that each is fitted to.
 PROBLEMS = {"8-30-1": 2000, "10-25-25-2": 2000, "20-45-45-1": 4000}
+PEERS = ("pyrenn", "torch-lm", "SciPy")
+SEEDS = 3
 EPOCHS = 8
 GOAL = 1e-6
-MOST_SECONDS = 30
+MOST_SECONDS = 20
 
 
 def marquardt(case: Case, stop: Callable[[float], bool]) -> None:
@@ -29,7 +34,6 @@ def marquardt(case: Case, stop: Callable[[float], bool]) -> None:
 
 def record(fit: Fit, case: Case) -> tuple[list[float], list[float]]:
     """Return the milliseconds and the error after each epoch, up to the goal or a time-out."""
-    fit(case, lambda error: True)  # warm up
     times: list[float] = []
     errors: list[float] = []
 
@@ -43,25 +47,29 @@ def record(fit: Fit, case: Case) -> tuple[list[float], list[float]]:
     return times, errors
 
 
+def cases() -> list[Case]:
+    return [Case(shape, fixed_rows=rows) for shape, rows in PROBLEMS.items()]
+
+
 def levenberg_marquardt(shapes: list[str]) -> Iterator[Result]:
-    """Levenberg-Marquardt, ms: an epoch, and to a mean loss of 1e-6 (inf: not within 30 s)."""
-    for shape, rows in PROBLEMS.items():
-        case = Case(shape, fixed_rows=rows)
+    """Levenberg-Marquardt, ms, medians over three seeds: an epoch, and to a mean loss of 1e-6."""
+    for case in cases():
         fits: dict[str, Fit] = {OURS: marquardt}
-        for name in MODULES:
-            peer = installed(name)
-            if hasattr(peer, "marquardt") and case.weights < getattr(
-                peer, "MOST_WEIGHTS", math.inf
-            ):
-                fits[name] = vars(peer)["marquardt"]
-        epoch, to_goal = {}, {}
-        for name, fit in fits.items():
-            times, errors = record(fit, case)
+        for name in PEERS:
+            if (peer := installed(name)) and case.weights < getattr(peer, "MOST_WEIGHTS", math.inf):
+                fits[name] = peer.marquardt
+        for fit in fits.values():
+            fit(cases()[0], lambda error: True)  # warm up
+        epochs: dict[str, list[float]] = {name: [] for name in fits}
+        to_goal: dict[str, list[float]] = {name: [] for name in fits}
+        for seed, (name, fit) in product(range(SEEDS), fits.items()):
+            times, errors = record(fit, replace(case, seed=seed))
             if not errors[-1] < errors[0]:
-                raise SystemExit(f"{name} does not learn on {shape}")
-            epoch[name] = times[:EPOCHS][-1] / len(times[:EPOCHS])
+                raise SystemExit(f"{name} does not learn on {case.shape}")
+            epochs[name].append(times[:EPOCHS][-1] / len(times[:EPOCHS]))
             reached = (t for t, error in zip(times, errors, strict=True) if error <= GOAL)
-            to_goal[name] = next(reached, math.inf)
-        label = f"{shape}, {rows} rows"
-        yield Result(f"{label}, an epoch", epoch, 2)
-        yield Result(f"{label}, to the goal", to_goal, 2)
+            # A peer that gives up is credited with the time that it had spent.
+            to_goal[name].append(next(reached, math.inf if name == OURS else times[-1]))
+        for label, found in {"an epoch": epochs, "to the goal": to_goal}.items():
+            medians = {name: median(each) for name, each in found.items()}
+            yield Result(f"{case.shape}, {case.rows} rows, {label}", medians, {FASTEST: 2})

@@ -1,11 +1,12 @@
 """Each contestant in its best set-up.
 
-A module offers some of ``learning(case)``, ``computing(case)`` and ``one_row(case)``, which
-return a `Contestant`, or None for a case that it cannot run.
+A module offers functions such as ``learning(case)``, ``computing(case)`` and ``one_row(case)``,
+which return a `Contestant`, or None for a case that it cannot run.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
 from types import ModuleType
@@ -15,6 +16,7 @@ from benchmarks.timing import Contestant
 
 MODULES = {
     "JAX": "with_jax",
+    "Numba": "with_numba",
     "FANN": "with_fann",
     "PyTorch": "with_torch",
     "scikit-learn": "with_sklearn",
@@ -24,8 +26,8 @@ MODULES = {
     "torch-lm": "with_torch_lm",
     "SciPy": "with_scipy",
 }
-# A peer that loops in Python gets at most this many steps in a run.
-PYTHON_STEPS = 64
+# The peers that a job has asked for in vain.
+missing: list[str] = []
 
 
 @cache
@@ -33,14 +35,23 @@ def installed(name: str) -> ModuleType | None:
     try:
         return import_module(f"benchmarks.peers.{MODULES[name]}")
     except (ImportError, OSError):
+        missing.append(name)
         return None
 
 
-def entrants(job: str, case: Case) -> dict[str, Contestant]:
-    offered = {name: getattr(installed(name), job, None) for name in MODULES}
-    entered = {name: enter(case) for name, enter in offered.items() if enter}
+def entrants(names: Iterable[str], offer: str, *arguments: object) -> dict[str, Contestant]:
+    """Call the function `offer` of each of these peers that is installed."""
+    modules = {name: module for name in names if (module := installed(name))}
+    entered = {name: getattr(module, offer)(*arguments) for name, module in modules.items()}
     return {name: contestant for name, contestant in entered.items() if contestant}
 
 
 def python_rows(case: Case) -> int:
-    return min(case.rows, PYTHON_STEPS * case.batch)
+    """Rows enough to hide the cost of a call, for a peer that loops in Python."""
+    steps = 64 if case.weights < 200_000 else 16
+    return min(case.rows, steps * case.batch)
+
+
+def compiled_rows(case: Case) -> int:
+    """The same for a peer whose loop is compiled: whole batches, and some 10⁸ weights in all."""
+    return min(case.rows, max(python_rows(case), 10**8 // case.weights // case.batch * case.batch))

@@ -5,18 +5,17 @@ from __future__ import annotations
 import ctypes
 import weakref
 from ctypes import POINTER, c_double, c_float, c_uint, c_void_p
+from dataclasses import replace
 
 import numpy as np
 
 from benchmarks.cases import Array, Case
-from benchmarks.peers import python_rows
+from benchmarks.peers import compiled_rows
 from benchmarks.timing import Contestant
 
 fann = ctypes.CDLL("libdoublefann.so.2")
 ALGORITHMS = {"aforge": 0, "rprop": 2}
 SIGMOID, LINEAR_ERROR = 3, 0
-# It runs at under a nanosecond a weight, which bounds the rows that it needs.
-MOST_WORK = 10**8
 
 
 class TrainData(ctypes.Structure):
@@ -37,7 +36,8 @@ def learning(case: Case) -> Contestant | None:
     if case.rule not in ALGORITHMS or case.dtype != "float64" or case.classify:
         return None
     sizes = case.sizes
-    rows = min(case.rows, max(python_rows(case), MOST_WORK // case.weights))
+    # Its time for a row is the same in a batch of any size.
+    rows = compiled_rows(replace(case, batch=1))
     network = c_void_p(fann.fann_create_standard_array(len(sizes), (c_uint * len(sizes))(*sizes)))
     fann.fann_set_activation_function_hidden(network, SIGMOID)
     fann.fann_set_activation_function_output(network, SIGMOID)

@@ -10,19 +10,26 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.cases import Case
+from benchmarks.peers import compiled_rows
 from benchmarks.timing import Contestant
 
 jax.config.update("jax_enable_x64", True)
 tree_map = jax.tree.map
+HIDDEN = {"sigmoid": jax.nn.sigmoid, "ReLU": jax.nn.relu}
 
 
 def first_layers(case: Case) -> Any:
-    return [(jnp.array(w), jnp.zeros_like(w[0])) for w in case.first_weights()]
+    """In NumPy, since JAX would compile each operation for each shape."""
+    return [(weights, np.zeros_like(weights[0])) for weights in case.first_weights()]
+
+
+def on_device(arrays: Any) -> Any:
+    return jax.device_put(arrays, may_alias=False)
 
 
 def last_sums(case: Case, layers: Any, x: Any) -> Any:
     for weights, thresholds in layers[:-1]:
-        x = (jax.nn.relu if case.classify else jax.nn.sigmoid)(x @ weights + thresholds)
+        x = HIDDEN[case.hidden](x @ weights + thresholds)
     return x @ layers[-1][0] + layers[-1][1]
 
 
@@ -63,18 +70,20 @@ def step(case: Case, rate: Any, state: Any, batch: Any) -> Any:
 
 def first_state(case: Case) -> Any:
     layers = first_layers(case)
-    memory = tree_map(jnp.zeros_like, layers) if case.momentum else ()
+    memory = tree_map(np.zeros_like, layers) if case.momentum or case.rule == "adam" else ()
     if case.rule == "adam":
-        memory = jnp.zeros((), case.dtype), memory, tree_map(jnp.zeros_like, layers)
+        memory = np.zeros((), case.dtype), memory, tree_map(np.zeros_like, layers)
     return layers, memory
 
 
-def learning(case: Case) -> Contestant | None:
-    if case.rule == "rprop":
-        return None
-    state = first_state(case)
-    batches = (-1, case.batch) if case.batch > 1 else (-1,)
-    data = [jnp.array(a.reshape(*batches, a.shape[1])) for a in (case.inputs, case.targets)]
+def batches(case: Case, rows: int) -> Any:
+    leading = (-1, case.batch) if case.batch > 1 else (-1,)
+    return on_device([a[:rows].reshape(*leading, a.shape[1]) for a in (case.inputs, case.targets)])
+
+
+def learning(case: Case) -> Contestant:
+    rows = compiled_rows(case)
+    state, data = on_device(first_state(case)), batches(case, rows)
     epoch = jax.jit(partial(jax.lax.scan, partial(step, case, case.rate)), donate_argnums=0)
 
     def run() -> None:
@@ -82,17 +91,20 @@ def learning(case: Case) -> Contestant | None:
         state, _ = jax.block_until_ready(epoch(state, data))
 
     compute = jax.jit(partial(forward, case))
-    return Contestant(run, case.rows, lambda: np.asarray(compute(state[0], case.inputs)))
+    return Contestant(run, rows, lambda: np.asarray(compute(state[0], case.inputs[:rows])))
 
 
 def computing(case: Case) -> Contestant:
-    compute, layers, x = jax.jit(partial(forward, case)), first_layers(case), jnp.array(case.inputs)
+    compute, layers, x = (
+        jax.jit(partial(forward, case)),
+        *on_device([first_layers(case), case.inputs]),
+    )
     return Contestant(lambda: compute(layers, x).block_until_ready(), case.rows)
 
 
 def trainer(case: Case, x: Any, labels: Any) -> Any:
     """Shuffled epochs of Adam on real data, at a rate that can change. Compiled beforehand."""
-    state, rng = first_state(case), np.random.default_rng(0)
+    state, rng = on_device(first_state(case)), np.random.default_rng(case.seed)
     data = jnp.array(x), jax.nn.one_hot(labels, case.sizes[-1], dtype=case.dtype)
 
     def scan(state: Any, data: Any, order: Any, rate: Any) -> Any:
@@ -105,8 +117,10 @@ def trainer(case: Case, x: Any, labels: Any) -> Any:
 
     compiled = jax.jit(scan, donate_argnums=0).lower(state, data, shuffled(), 0.0).compile()
 
+    compute = jax.jit(partial(forward, case))
+
     def epoch(rate: float) -> None:
         nonlocal state
         state, _ = jax.block_until_ready(compiled(state, data, shuffled(), rate))
 
-    return epoch, lambda rows: np.asarray(forward(case, state[0], rows))
+    return epoch, lambda rows: np.asarray(compute(state[0], rows))

@@ -14,7 +14,8 @@ from benchmarks.timing import Contestant
 
 
 def learning(case: Case) -> Contestant:
-    return ours.learning(case, ours.teacher(case, bpnet.reference), python_rows(case))
+    learner = ours.teacher(case, ours.network(case, bpnet.reference))
+    return ours.learning(case, learner, python_rows(case))
 
 
 def forward(case: Case) -> Callable[[Array], Array]:

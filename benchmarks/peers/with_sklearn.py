@@ -38,7 +38,20 @@ def estimator_epoch(case: Case, module: Any, rows: int) -> Contestant:
     return Contestant(lambda: model.partial_fit(x, y), rows, outputs)
 
 
-def learning(case: Case) -> Contestant | None:
-    return (
-        None if case.rule == "rprop" else estimator_epoch(case, neural_network, python_rows(case))
+def learning(case: Case) -> Contestant:
+    return estimator_epoch(case, neural_network, python_rows(case))
+
+
+def trainer(case: Case, x: Any, labels: Any) -> Any:
+    """Shuffled epochs of Adam on real data, at a rate that can change."""
+    random = np.random.RandomState(case.seed)
+    model = neural_network.MLPClassifier(
+        case.sizes[1:-1], alpha=0, batch_size=case.batch, random_state=random
     )
+
+    def epoch(rate: float) -> None:
+        if hasattr(model, "_optimizer"):  # it ignores a changed learning_rate_init
+            model._optimizer.learning_rate_init = rate
+        model.partial_fit(x, labels, classes=np.arange(case.sizes[-1]))
+
+    return epoch, model.predict_proba

@@ -11,6 +11,8 @@ from benchmarks.cases import Case
 from benchmarks.peers import python_rows
 from benchmarks.timing import Contestant
 
+HIDDEN = {"sigmoid": torch.nn.Sigmoid, "ReLU": torch.nn.ReLU}
+
 
 def model(case: Case) -> Any:
     """The network up to its last sums."""
@@ -19,7 +21,7 @@ def model(case: Case) -> Any:
         linear = torch.nn.Linear(*weights.shape, dtype=getattr(torch, case.dtype))
         linear.weight.data.copy_(torch.from_numpy(weights.T))
         linear.bias.data.zero_()
-        modules += [linear, torch.nn.ReLU() if case.classify else torch.nn.Sigmoid()]
+        modules += [linear, HIDDEN[case.hidden]()]
     return torch.nn.Sequential(*modules[:-1])
 
 
@@ -70,7 +72,7 @@ def trainer(case: Case, x: Any, labels: Any) -> Any:
     """Shuffled epochs of Adam on real data, at a rate that can change."""
     network, inputs, targets = model(case), torch.from_numpy(x), torch.from_numpy(labels)
     optimizer = torch.optim.Adam(network.parameters(), fused=True)
-    torch.manual_seed(0)
+    torch.manual_seed(case.seed)
 
     def epoch(rate: float) -> None:
         optimizer.param_groups[0]["lr"] = rate
