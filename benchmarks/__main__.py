@@ -13,6 +13,7 @@ from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.beside.compare import compare
 from benchmarks.cases import random_shapes
 from benchmarks.jobs import JOBS, run_job
 
@@ -33,6 +34,28 @@ def held_to(threads: int) -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
+def beside_peers(jobs: list[str], shapes: list[str], folder: Path) -> None:
+    failed = []
+    for name in jobs or [name for name, job in JOBS.items() if job.takes_shapes or not shapes]:
+        try:
+            with held_to(JOBS[name].threads), ProcessPoolExecutor(1, get_context("spawn")) as pool:
+                report.record(folder, pool.submit(run_job, name, shapes).result())
+        except (Exception, SystemExit):  # the other jobs are still worth having
+            traceback.print_exc()
+            report.forget(folder, name)
+            failed.append(name)
+    print(f"wrote {report.write(folder, 'Benchmark results', charted=True)}")
+    if failed:
+        sys.exit(f"failed: {', '.join(failed)}")
+
+
+def beside_version(path: Path, jobs: list[str], shapes: list[str], folder: Path) -> None:
+    with held_to(1):
+        for table in compare(path, jobs, shapes):
+            report.record(folder, table)
+    print(f"wrote {report.write(folder, 'Beside an earlier version', charted=False)}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description="Time bpnet and peers.")
     parser.add_argument("jobs", nargs="*", help=f"of {', '.join(JOBS)}; by default all")
@@ -40,24 +63,15 @@ def main() -> None:
     parser.add_argument("--random", type=int, default=0, metavar="N", help="draw N shapes")
     parser.add_argument("--seed", type=int, default=0, help="for --random")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"), help="a folder")
+    parser.add_argument("--beside", type=Path, metavar="PATH", help="another installed bpnet")
     options = parser.parse_args()
     if unknown := set(options.jobs) - set(JOBS):
         parser.error(f"no such job: {', '.join(unknown)}")
     shapes = options.shapes + random_shapes(options.random, options.seed)
-    names = options.jobs or [name for name, job in JOBS.items() if job.takes_shapes or not shapes]
-
-    failed = []
-    for name in names:
-        try:
-            with held_to(JOBS[name].threads), ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                report.record(options.output, pool.submit(run_job, name, shapes).result())
-        except (Exception, SystemExit):  # the other jobs are still worth having
-            traceback.print_exc()
-            report.forget(options.output, name)
-            failed.append(name)
-    print(f"wrote {report.write(options.output, 'Benchmark results', charted=True)}")
-    if failed:
-        sys.exit(f"failed: {', '.join(failed)}")
+    if options.beside:
+        beside_version(options.beside, options.jobs, shapes, options.output / "beside")
+    else:
+        beside_peers(options.jobs, shapes, options.output)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from benchmarks import curves
 from benchmarks.cases import Case
 from benchmarks.peers import installed
 from benchmarks.results import FASTEST, OURS, Result
+from benchmarks.timing import Contestant
 
 Fit = Callable[[Case, Callable[[float], bool]], None]
 # 300 to 3,000 parameters, with the rows that each is fitted to.
@@ -30,6 +31,11 @@ def marquardt(case: Case, stop: Callable[[float], bool]) -> None:
     # An epoch reports the error before its step, so a goal shows one epoch late.
     while not stop(teacher.run_epoch(case.inputs, case.targets) / case.rows):
         pass
+
+
+def first_epoch(case: Case) -> Contestant:
+    """From the first weights each time, since a later epoch may need more tries."""
+    return Contestant(lambda: marquardt(case, lambda error: True))
 
 
 def record(fit: Fit, case: Case) -> tuple[list[float], list[float]]:
