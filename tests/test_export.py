@@ -143,9 +143,12 @@ def test_the_c_stack_is_small_and_as_stated(function, sizes, tmp_path):
     assert used < stated + 100 * usage.with_name("model.h").read_text().count("for (")
 
 
-def test_of_two_wide_neighbours_only_the_narrower_is_held(monkeypatch):
+@needs_gcc
+def test_of_two_wide_neighbours_only_the_narrower_is_held(monkeypatch, tmp_path):
     monkeypatch.setattr("bpnet._exchange.to_c._SLICE", 8)
-    network = bpnet.ActivationNetwork(bpnet.ReluFunction(), 2, 20, 500, 30, 1)
+    network = bpnet.ActivationNetwork(bpnet.LeakyReluFunction(), 2, 20, 500, 30, 1, seed=0)
+    x = data_for(network, 3)[0]
+    assert_close(run_c(network, x, tmp_path, "-O2")[0], network.compute(x), 1e-12)
     assert b"STACK_BYTES %d\n" % ((20 + 8 + 30) * 8 + 64) in header(network)
 
 

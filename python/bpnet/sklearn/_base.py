@@ -33,6 +33,9 @@ from bpnet.sklearn._sample_weights import as_row_weights, in_safe_units, warn_of
 from bpnet.sklearn._solvers import new_solver
 from bpnet.sklearn._weights import first_weights, weights_from
 
+# Up to this many values, a mask costs less than silencing NumPy's warnings around a sum.
+_MOST_TO_MASK = 1 << 16
+
 
 class NonFiniteWeightsError(bpnet.DivergenceError, ValueError):
     """A divergence, which scikit-learn's users catch as a ValueError."""
@@ -149,13 +152,14 @@ class BaseMLP(FittedMLP):
         state = state_of(current.network)
         weights, alpha = in_safe_units(weights, self.alpha)
         target_names(state.schema, given[1])
-        shuffled = self.shuffle and self.solver in STOCHASTIC_SOLVERS
+        shuffled = self.shuffle and self.solver in STOCHASTIC_SOLVERS and X.shape[0] > 1
         if copy_pays(shuffled, 1 if incremental else self.max_iter):
             X, targets = as_row_major("inputs", X), as_row_major("targets", targets)
-        samples = as_samples(state.schema, state.objective(None), X, targets, weights)
         if self.solver == "lbfgs":
+            samples = as_samples(state.schema, state.objective(None), X, targets, weights)
             return LbfgsFit(self, alpha, state, samples), state, [state]
         progress = self._progress = self._progress_for(incremental)
+        samples = as_samples(state.schema, progress.learner.objective, X, targets, weights)
         early_stopping = None
         if self.early_stopping:
             samples, held = self._split(samples)
@@ -172,11 +176,10 @@ class BaseMLP(FittedMLP):
         rows = X if self._is_plain(X, first) else None
         if rows is None and not first and self._is_known_frame(X):
             rows = X.to_numpy()
-        if rows is not None and (targets := self._plain_targets(y, len(rows))) is not None:
-            with np.errstate(all="ignore"):
-                if math.isfinite(rows.sum() + (targets.sum() if targets.dtype.kind == "f" else 0)):
-                    self.n_features_in_ = rows.shape[1]
-                    return rows, targets
+        targets = None if rows is None else _plain_vector(y, len(rows))
+        if rows is not None and targets is not None and _is_finite(rows) and _is_finite(targets):
+            self.n_features_in_ = rows.shape[1]
+            return rows, targets
         refuse_dates("X", X)
         if not is_classifier(self):
             refuse_dates("y", y.to_frame() if hasattr(y, "to_frame") else y)
@@ -189,14 +192,6 @@ class BaseMLP(FittedMLP):
         if y.ndim == 2 and y.shape[1] == 1:
             y = column_or_1d(y, warn=True)
         return X, y
-
-    def _plain_targets(self, y: Data, rows: int) -> Array | None:
-        """Return `y` if it is a vector of numbers that needs no check but for finite values."""
-        if type(y) is not np.ndarray:
-            if not (hasattr(y, "iloc") and isinstance(getattr(y, "dtype", None), np.dtype)):
-                return None
-            y = y.to_numpy()
-        return y if y.shape == (rows,) and y.dtype.kind in "biuf" else None
 
     def _start(self, X: Data, names: tuple[Names, Names]) -> None:
         sizes = [X.shape[1], *hidden_sizes(self.hidden_layer_sizes), self.n_outputs_]
@@ -226,3 +221,22 @@ class BaseMLP(FittedMLP):
             random = copy.deepcopy(self._split_random)
         binary = self.out_activation_ == "logistic" and self.n_outputs_ == 1
         return split(samples, self.validation_fraction, binary, random)
+
+
+def _plain_vector(y: Data, rows: int) -> Array | None:
+    """Return `y` if it is a vector of numbers that needs no check but for finite values."""
+    if type(y) is not np.ndarray:
+        if not (hasattr(y, "iloc") and isinstance(getattr(y, "dtype", None), np.dtype)):
+            return None
+        y = y.to_numpy()
+    return y if y.shape == (rows,) and y.dtype.kind in "biuf" else None
+
+
+def _is_finite(values: Array) -> bool:
+    """It may also say no to finite values whose sum overflows."""
+    if values.dtype.kind != "f":
+        return True
+    if values.size <= _MOST_TO_MASK:
+        return int(np.count_nonzero(np.isfinite(values))) == values.size
+    with np.errstate(all="ignore"):
+        return math.isfinite(values.sum())

@@ -84,13 +84,14 @@ class EpochsFit:
             )
         # Early stopping goes back to its best epoch anyway.
         undoable = not self._incremental and self._early_stopping is None
+        shuffles = given.shuffle and given.solver != "lm" and report.rows > 1
         try:
             run_epochs(
                 learner.epoch_function(report, undoable),
                 self._samples,
                 self,
                 1 if self._incremental else given.max_iter,
-                self._random.shuffle if given.shuffle and given.solver != "lm" else None,
+                self._random.shuffle if shuffles else None,
             )
         except bpnet.DivergenceError:
             if self._early_stopping is None:

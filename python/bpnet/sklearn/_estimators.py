@@ -162,7 +162,7 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         if self._multilabel:
             return y != 0
         numbers = np.asarray(classes).searchsorted(y) if y.ndim == 1 else None
-        if numbers is None or (classes.take(numbers, mode="clip") != y).any():
+        if numbers is None or np.count_nonzero(classes.take(numbers, mode="clip") != y):
             raise ValueError(
                 "`y` has classes not in `self.classes_`. "
                 f"`self.classes_` has {classes}. 'y' has {unique_labels(y)}."

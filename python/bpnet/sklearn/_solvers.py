@@ -33,6 +33,10 @@ class Solver(Teacher):
         """What an epoch changes."""
         return list(self._owners)
 
+    @property
+    def objective(self) -> Objective:
+        return self._objective()
+
     def configure(self, given: Parameters, alpha: float, rows: int) -> None:
         """Apply the estimator's parameters, which may have changed since the last call."""
         raise NotImplementedError
