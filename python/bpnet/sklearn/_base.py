@@ -26,11 +26,12 @@ from bpnet._model.state import ModelState
 from bpnet._model.transaction import Restorable
 from bpnet.sklearn._early_stopping import EarlyStopping, split
 from bpnet.sklearn._epochs import CURVES, RECORDS, EpochsFit, Progress
-from bpnet.sklearn._fitted import SPARSE, FittedMLP, refuse_dates
+from bpnet.sklearn._fitted import SPARSE, refuse_dates
 from bpnet.sklearn._lbfgs import LbfgsFit
 from bpnet.sklearn._parameters import STOCHASTIC_SOLVERS, Parameters, hidden_sizes
 from bpnet.sklearn._sample_weights import as_row_weights, in_safe_units, warn_of_penalty
 from bpnet.sklearn._solvers import new_solver
+from bpnet.sklearn._stored import StoredMLP
 from bpnet.sklearn._weights import first_weights, weights_from
 
 # Up to this many values, a mask costs less than silencing NumPy's warnings around a sum.
@@ -68,7 +69,7 @@ class _Attributes:
             del curve[length:]
 
 
-class BaseMLP(FittedMLP):
+class BaseMLP(StoredMLP):
     _accepted: tuple[Any, ...] = ()  # the parameters at the last fit
 
     def _encode(self, y: Data, first: bool, incremental: bool) -> Data:

@@ -18,8 +18,8 @@ from bpnet._basics.types import Array, Data
 from bpnet._data.samples import Samples
 from bpnet._files.registry import register
 from bpnet.sklearn._base import BaseMLP, is_stochastic
-from bpnet.sklearn._fitted import FITTED
 from bpnet.sklearn._onnx import Output, as_onnx_labels, choose_labels, classify
+from bpnet.sklearn._stored import FITTED
 
 if TYPE_CHECKING:
     from bpnet._exchange.to_onnx import Graph
