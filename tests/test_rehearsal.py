@@ -292,3 +292,18 @@ def test_a_remembered_target_that_no_longer_suits_is_named():
     network.set_activation_function(bpnet.SigmoidFunction())
     with pytest.raises(ValueError, match=r"remembered sample.*range"):
         teacher.run([2], 0.5)
+
+
+def test_a_pickle_is_of_its_own_moment_though_the_wrapped_learner_is_pickled_later():
+    teacher = rehearsing("adam")
+    teacher.run_epoch(*scattered(20))
+    expected, file = snapshot(teacher), io.BytesIO()
+
+    class Interrupting(pickle.Pickler):
+        def reducer_override(self, value):
+            if value is teacher.learner:
+                teacher.run_epoch(*scattered(20, seed=1))
+            return NotImplemented
+
+    Interrupting(file).dump((teacher.network, teacher))
+    np.testing.assert_equal(snapshot(pickle.loads(file.getvalue())[1]), expected)

@@ -31,6 +31,8 @@ def number(
 
 def count(name: str, value: object, least: int = 1, most: float = math.inf) -> int:
     """Return `value` as a whole number from `least` to `most`."""
+    if type(value) is int and least <= value <= most:  # checking for Integral is slow
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if int(value) < least:
@@ -41,7 +43,7 @@ def count(name: str, value: object, least: int = 1, most: float = math.inf) -> i
 
 
 def flag(name: str, value: object) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if type(value) is not bool and not isinstance(value, np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import io
 import json
 import os
+import re
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -20,11 +20,17 @@ from bpnet._files.atomic import require_binary, writing
 HEADER = "model.json"
 MAX_HEADER_BYTES = 1 << 24
 _PIECE_BYTES = 1 << 18  # read at a time, so that the checksum finds them in cache
-_ARRAY_TYPES = ("<f8", "<f4", "<u8")
+# NumPy's own parser compiles the header as Python, which takes longer than reading a small model.
+_ARRAY_HEADER = re.compile(
+    rb"\x93NUMPY\x01\x00(..)\{'descr': '(<f8|<f4|<u8)', 'fortran_order': False, "
+    rb"'shape': \(([\d, ]*)\), \} *\n",
+    re.DOTALL,
+)
+_BEFORE_ARRAY_HEADER = 10  # the magic, the version and the header's length
 # What the readers of ZIP, JSON and NumPy's format, and our constructors, raise for damage.
 _DAMAGE = (
     *(ValueError, TypeError, LookupError, AttributeError, OverflowError, EOFError),
-    *(RuntimeError, TokenError, zipfile.BadZipFile),
+    *(RuntimeError, zipfile.BadZipFile),
 )
 
 
@@ -128,9 +134,8 @@ def _read_array(stream: IO[bytes], size: int) -> Array:
     data = np.empty(size, np.uint8)
     for start in range(0, size, _PIECE_BYTES):
         data.data[start : start + _PIECE_BYTES] = stream.read(_PIECE_BYTES)
-    header = io.BytesIO(data[:1024].tobytes())
-    npy.read_magic(header)
-    shape, fortran_order, dtype = npy.read_array_header_1_0(header)
-    if dtype.str not in _ARRAY_TYPES or fortran_order:
-        raise ValueError(f"it has an array of type {dtype}, or in Fortran order")
-    return data[header.tell() :].view(dtype).reshape(shape)
+    header = _ARRAY_HEADER.match(data[:1024].tobytes())
+    if not header or header.end() - _BEFORE_ARRAY_HEADER != int.from_bytes(header[1], "little"):
+        raise ValueError("an array's header is not that of <f8, <f4 or <u8 values in C order")
+    shape = [int(length) for length in header[3].split(b",") if length]
+    return data[header.end() :].view(header[2].decode()).reshape(shape)

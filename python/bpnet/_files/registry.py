@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import fields, is_dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -32,9 +33,15 @@ def find(name: str, base: type) -> Any:
 
 def describe(value: Any) -> Any:
     """Spell out a built-in activation, loss or initializer. Anything else stays as it is."""
-    if not (name := name_of(type(value))) or not is_dataclass(value):
+    kind: type = type(value)
+    if not (name := _names.get(kind)) or (settings := _settings_of(kind)) is None:
         return value
-    return {"class": name} | {f.name: describe(getattr(value, f.name)) for f in fields(value)}
+    return {"class": name} | {key: describe(getattr(value, key)) for key in settings}
+
+
+@cache
+def _settings_of(kind: type) -> tuple[str, ...] | None:
+    return tuple(field.name for field in fields(kind)) if is_dataclass(kind) else None
 
 
 def build(value: Any, base: type) -> Any:

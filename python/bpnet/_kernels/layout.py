@@ -13,14 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpnet._basics.types import Array
+from bpnet._data.tiles import copy_in_tiles
 from bpnet._parts.activations.base import Activation, Formula
 
 # A cache line, which is also the widest vector.
 _LINE_BYTES = 64
 # Rows that are a multiple of this apart fall into the same few cache sets.
 _COLLIDING_BYTES = 512
-# The source rows that a transposing copy has open at once.
-_STRIP = 256
 # How much work a row for each neuron must save to pay for summing across vector lanes.
 _BY_NEURON_GAIN = 1.5
 # Every layer has room for the most vectors that an activation learns, so that its function can
@@ -188,12 +187,12 @@ class Layout:
         """Return the parameters in their public order."""
         vector = np.empty(self.count, self.dtype)
         for view, part in self._matched(buffer, vector):
-            _copy(part, view)
+            copy_in_tiles(part, view)
         return vector
 
     def unflatten(self, vector: Array, buffer: Array) -> None:
         for view, part in self._matched(buffer, vector):
-            _copy(view, part)
+            copy_in_tiles(view, part)
 
     def hold_zeros(self, buffer: Array) -> None:
         for block in self.blocks:
@@ -217,14 +216,3 @@ class Layout:
             view = block.view(buffer)
             yield view, vector[start : start + view.size].reshape(block.shape)
             start += view.size
-
-
-def _copy(target: Array, source: Array) -> None:
-    """Copy, and if that transposes a large matrix, do it in strips that stay in the cache."""
-    if target.size < _STRIP**2 or target.ndim == 1:
-        target[...] = source
-        return
-    if target.strides[0] < target.strides[1]:
-        target, source = target.T, source.T
-    for first in range(0, target.shape[1], _STRIP):
-        target[:, first : first + _STRIP] = source[:, first : first + _STRIP]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -27,7 +28,10 @@ _DTYPES: dict[str, np.dtype[Any]] = {
     "float64": np.dtype(np.float64),
     "float32": np.dtype(np.float32),
 }
+# For each model, the array that it was last described by or built from, while that is in use.
 _described: WeakValueDictionary[int, Array] = WeakValueDictionary()
+# Restarts and ensembles copy one shape many times, and a layout never changes.
+_shared_layout = lru_cache(16)(Layout)
 
 
 def _same_bits(first: Array, second: Array) -> bool:
@@ -40,16 +44,18 @@ def describe_model(state: ModelState) -> dict[str, Any]:
     # A learner and its network each pickle the parameters. One array is written only once.
     if (earlier := _described.get(id(state))) is not None and _same_bits(earlier, parameters):
         parameters = earlier
-    _described[id(state)] = parameters
+    else:
+        as_finite("parameters", parameters, parameters.shape, parameters.dtype)
+        _described[id(state)] = parameters
     layout, schema = record.layout, record.schema
     return {
         "sizes": list(layout.sizes),
         "functions": [registry.describe(as_given(each)) for each in layout.activations],
-        "dtype": layout.dtype.name,
+        "dtype": layout.dtype.type.__name__,
         "thresholds": layout.thresholds,
         "frozen": list(layout.frozen),
         "initializer": registry.describe(record.initializer),
-        "parameters": as_finite("parameters", parameters, parameters.shape, layout.dtype),
+        "parameters": parameters,
         "input_names": schema.input_names and list(schema.input_names),
         "output_names": schema.output_names and list(schema.output_names),
         "input_scaling": schema.input_scaling and schema.input_scaling._asdict(),
@@ -90,7 +96,10 @@ def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
     if not len(sizes) - 1 == len(functions) == len(draws) == len(frozen):
         raise ValueError(f"the sizes, checksums or flags are not those of {len(functions)} layers")
     thresholds = flag("thresholds", described["thresholds"])
-    layout = Layout(functions, sizes, _DTYPES[described["dtype"]], thresholds, frozen)
+    is_built_in = all(isinstance(each, dict) for each in described["functions"])
+    lay_out = _shared_layout if is_built_in else Layout
+    dtype = _DTYPES[described["dtype"]]
+    layout = lay_out(tuple(functions), tuple(sizes), dtype, thresholds, tuple(frozen))
     if from_file:
         check_limits(len(functions), layout.count)
     if np.shape(described["parameters"]) != (layout.count,):
@@ -115,16 +124,23 @@ def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
 
 def build_model(described: dict[str, Any], compiled: bool, from_file: bool = False) -> ModelState:
     state = ModelState(read_record(described, from_file), compiled)
-    state.set_parameters(described["parameters"])
+    _set_parameters(state, described["parameters"])
     return state
+
+
+def _set_parameters(state: ModelState, parameters: Array) -> None:
+    state.set_parameters(parameters)
+    _described[id(state)] = np.asarray(parameters)
 
 
 def load_model(state: ModelState, described: dict[str, Any]) -> bool:
     """Make a model match a description of the same shape; False if it already did."""
-    if np.array_equal(state.get_parameters(), described["parameters"]):
+    parameters = described["parameters"]
+    was_built_from_it = _described.get(id(state)) is parameters
+    if was_built_from_it or np.array_equal(state.get_parameters(), parameters):
         return False
     state.record = read_record(described)
-    state.set_parameters(described["parameters"])
+    _set_parameters(state, parameters)
     return True
 
 
