@@ -25,6 +25,7 @@ JOBS = {
     "levenberg_marquardt": Job("marquardt", "Levenberg-Marquardt", takes_shapes=False),
     "compute_row": Job("computing", "Computing one row"),
     "compute_matrix": Job("computing", "Computing a matrix"),
+    "sparse": Job("sparse", "Sparse inputs"),
     "estimator_fit": Job("estimators", "Estimators: fit", takes_shapes=False),
     "estimator_row": Job("estimators", "Estimators: calls on one row", takes_shapes=False),
     "estimator_matrix": Job("estimators", "Estimators: calls on many rows"),

@@ -22,6 +22,8 @@ MODULES = {
     "scikit-learn": "with_sklearn",
     "ONNX Runtime": "with_onnx",
     "NumPy": "with_numpy",
+    "EmbeddingBag": "with_torch_sparse",
+    "Numba loop": "with_numba_sparse",
     "pyrenn": "with_pyrenn",
     "torch-lm": "with_torch_lm",
     "SciPy": "with_scipy",
