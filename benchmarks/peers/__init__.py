@@ -24,6 +24,7 @@ MODULES = {
     "NumPy": "with_numpy",
     "EmbeddingBag": "with_torch_sparse",
     "Numba loop": "with_numba_sparse",
+    "OpenVINO": "with_openvino",
     "pyrenn": "with_pyrenn",
     "torch-lm": "with_torch_lm",
     "SciPy": "with_scipy",

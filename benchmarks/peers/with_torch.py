@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +45,7 @@ def forward(case: Case, network: Any, x: Any) -> Any:
         return (network(x).softmax(-1) if case.softmax else network(x).sigmoid()).numpy()
 
 
-def learning(case: Case) -> Contestant:
+def learning(case: Case, step: Callable[..., None] = descend) -> Contestant:
     network, rows = model(case), python_rows(case)
     optimizer: Any
     if case.rule == "adam":
@@ -58,7 +59,7 @@ def learning(case: Case) -> Contestant:
 
     def run() -> None:
         for inputs, targets in batches:
-            descend(case, network, optimizer, inputs, targets)
+            step(case, network, optimizer, inputs, targets)
 
     return Contestant(run, rows, lambda: forward(case, network, x))
 
@@ -66,6 +67,28 @@ def learning(case: Case) -> Contestant:
 def computing(case: Case) -> Contestant:
     network, x = model(case), torch.from_numpy(case.inputs)
     return Contestant(lambda: forward(case, network, x), case.rows)
+
+
+def descend_in_bfloat16(
+    case: Case, network: Any, optimizer: Any, inputs: Any, targets: Any
+) -> None:
+    optimizer.zero_grad()
+    with torch.autocast("cpu", torch.bfloat16):
+        loss = summed_loss(case, network(inputs), targets) / case.batch
+    loss.backward()
+    optimizer.step()
+
+
+def bfloat16_learning(case: Case) -> Contestant:
+    return learning(case, descend_in_bfloat16)
+
+
+def bfloat16_computing(case: Case) -> Contestant:
+    """The weights are rounded once, beforehand."""
+    network, x = model(case).bfloat16(), torch.from_numpy(case.inputs)
+    return Contestant(
+        lambda: forward(case, lambda rows: network(rows.bfloat16()).float(), x), case.rows
+    )
 
 
 def trainer(case: Case, x: Any, labels: Any) -> Any:
