@@ -35,6 +35,9 @@ JOBS = {
     "files": Job("files", "Saving and loading"),
     "bfloat16_accuracy": Job("bfloat16", "bfloat16: accuracy", threads=2, takes_shapes=False),
     "two_threads": Job("threads", "Two threads against one", threads=2),
+    "corners": Job("corners", "DataFrames, rehearsal, 2²⁰ columns", takes_shapes=False),
+    "jacobian": Job("corners", "jacobian on one row"),
+    "exported_c": Job("exported", "Exported C"),
     "limits": Job("limits", "Import, Ctrl-C and memory", threads=2, takes_shapes=False),
 }
 
