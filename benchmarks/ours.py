@@ -34,6 +34,13 @@ def hidden_function(case: Case) -> Any:
     functions: dict[str, Callable[[], object]] = {
         "sigmoid": lambda: bpnet.SigmoidFunction(alpha=1),
         "ReLU": bpnet.ReluFunction,
+        # These are looked up late, so that an earlier release can run the other jobs.
+        "GELU": lambda: bpnet.GeluFunction(),
+        "tanh GELU": lambda: bpnet.GeluFunction(approximate=True),
+        "SiLU": lambda: bpnet.SiluFunction(),
+        "ELU": lambda: bpnet.EluFunction(),
+        "softplus": lambda: bpnet.SoftplusFunction(),
+        "LayerNorm": lambda: bpnet.LayerNorm(bpnet.ReluFunction()),
     }
     return functions[case.hidden]()
 

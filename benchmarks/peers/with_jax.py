@@ -15,12 +15,25 @@ from benchmarks.timing import Contestant
 
 jax.config.update("jax_enable_x64", True)
 tree_map = jax.tree.map
-HIDDEN = {"sigmoid": jax.nn.sigmoid, "ReLU": jax.nn.relu}
+HIDDEN = {
+    "sigmoid": jax.nn.sigmoid,
+    "ReLU": jax.nn.relu,
+    "GELU": partial(jax.nn.gelu, approximate=False),
+    "tanh GELU": jax.nn.gelu,
+    "SiLU": jax.nn.silu,
+    "ELU": jax.nn.elu,
+    "softplus": jax.nn.softplus,
+    "LayerNorm": lambda z, gains, shifts: jax.nn.relu(jax.nn.standardize(z) * gains + shifts),
+}
 
 
 def first_layers(case: Case) -> Any:
     """In NumPy, since JAX would compile each operation for each shape."""
-    return [(weights, np.zeros_like(weights[0])) for weights in case.first_weights()]
+    layers = [[weights, np.zeros_like(weights[0])] for weights in case.first_weights()]
+    if case.hidden == "LayerNorm":
+        for layer in layers[:-1]:
+            layer += [np.ones_like(layer[1]), np.zeros_like(layer[1])]
+    return layers
 
 
 def on_device(arrays: Any) -> Any:
@@ -28,8 +41,8 @@ def on_device(arrays: Any) -> Any:
 
 
 def last_sums(case: Case, layers: Any, x: Any) -> Any:
-    for weights, thresholds in layers[:-1]:
-        x = HIDDEN[case.hidden](x @ weights + thresholds)
+    for weights, thresholds, *learned in layers[:-1]:
+        x = HIDDEN[case.hidden](x @ weights + thresholds, *learned)
     return x @ layers[-1][0] + layers[-1][1]
 
 

@@ -12,18 +12,31 @@ from benchmarks.cases import Case
 from benchmarks.peers import python_rows
 from benchmarks.timing import Contestant
 
-HIDDEN = {"sigmoid": torch.nn.Sigmoid, "ReLU": torch.nn.ReLU}
+HIDDEN = {
+    "sigmoid": torch.nn.Sigmoid,
+    "ReLU": torch.nn.ReLU,
+    "GELU": torch.nn.GELU,
+    "tanh GELU": lambda: torch.nn.GELU("tanh"),
+    "SiLU": torch.nn.SiLU,
+    "ELU": torch.nn.ELU,
+    "softplus": torch.nn.Softplus,
+    "LayerNorm": torch.nn.ReLU,
+}
 
 
 def model(case: Case) -> Any:
     """The network up to its last sums."""
     modules: list[Any] = []
     for weights in case.first_weights():
+        if modules:
+            if case.hidden == "LayerNorm":
+                modules.append(torch.nn.LayerNorm(len(weights), dtype=getattr(torch, case.dtype)))
+            modules.append(HIDDEN[case.hidden]())
         linear = torch.nn.Linear(*weights.shape, dtype=getattr(torch, case.dtype))
         linear.weight.data.copy_(torch.from_numpy(weights.T))
         linear.bias.data.zero_()
-        modules += [linear, HIDDEN[case.hidden]()]
-    return torch.nn.Sequential(*modules[:-1])
+        modules.append(linear)
+    return torch.nn.Sequential(*modules)
 
 
 def summed_loss(case: Case, z: Any, target: Any) -> Any:
