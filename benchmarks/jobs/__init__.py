@@ -28,6 +28,7 @@ JOBS = {
     "activations_learning": Job("activations", "GELU to LayerNorm: learning"),
     "activations_row": Job("activations", "GELU to LayerNorm: one row"),
     "activations_matrix": Job("activations", "GELU to LayerNorm: a matrix"),
+    "own_loss": Job("own_loss", "A step with your own loss"),
     "sparse": Job("sparse", "Sparse inputs"),
     "bfloat16_learning": Job("bfloat16", "bfloat16: learning"),
     "bfloat16_compute": Job("bfloat16", "bfloat16: computing a matrix"),

@@ -61,9 +61,9 @@ def mean_loss(case: Case, layers: Any, x: Any, target: Any) -> Any:
     return losses.sum() / case.batch
 
 
-def step(case: Case, rate: Any, state: Any, batch: Any) -> Any:
+def step(case: Case, rate: Any, state: Any, batch: Any, objective: Any = mean_loss) -> Any:
     layers, memory = state
-    loss, gradient = jax.value_and_grad(partial(mean_loss, case))(layers, *batch)
+    loss, gradient = jax.value_and_grad(partial(objective, case))(layers, *batch)
     momentum = case.momentum
     if case.rule == "adam":
         time, mean, square = memory
@@ -137,3 +137,20 @@ def trainer(case: Case, x: Any, labels: Any) -> Any:
         state, _ = jax.block_until_ready(compiled(state, data, shuffled(), rate))
 
     return epoch, lambda rows: np.asarray(compute(state[0], rows))
+
+
+def log_cosh(case: Case, layers: Any, x: Any, target: Any) -> Any:
+    return jnp.log(jnp.cosh(last_sums(case, layers, x) - target)).sum() / case.batch
+
+
+def log_cosh_step(case: Case) -> Contestant:
+    state, batch = on_device([first_state(case), (case.inputs, case.targets)])
+    compiled = jax.jit(partial(step, case, case.rate, objective=log_cosh), donate_argnums=0)
+    compute = jax.jit(partial(last_sums, case))
+
+    def run() -> None:
+        nonlocal state
+        state, loss = compiled(state, batch)
+        loss.block_until_ready()
+
+    return Contestant(run, outputs=lambda: np.asarray(compute(state[0], batch[0])))

@@ -124,3 +124,15 @@ def saving_and_loading(case: Case) -> Any:
         lambda file: torch.save(network.state_dict(), file),
         lambda file: network.load_state_dict(torch.load(file)),
     )
+
+
+def log_cosh_step(case: Case) -> Contestant:
+    network, x, t = model(case), torch.from_numpy(case.inputs), torch.from_numpy(case.targets)
+    optimizer = torch.optim.Adam(network.parameters(), case.rate, fused=True)
+
+    def run() -> None:
+        optimizer.zero_grad()
+        ((network(x) - t).cosh().log().sum() / case.batch).backward()
+        optimizer.step()
+
+    return Contestant(run, outputs=lambda: network(x).detach().numpy())
