@@ -29,6 +29,7 @@ JOBS = {
     "activations_row": Job("activations", "GELU to LayerNorm: one row"),
     "activations_matrix": Job("activations", "GELU to LayerNorm: a matrix"),
     "own_loss": Job("own_loss", "A step with your own loss"),
+    "many_networks": Job("many", "Many networks at once"),
     "sparse": Job("sparse", "Sparse inputs"),
     "bfloat16_learning": Job("bfloat16", "bfloat16: learning"),
     "bfloat16_compute": Job("bfloat16", "bfloat16: computing a matrix"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -154,3 +155,25 @@ def log_cosh_step(case: Case) -> Contestant:
         loss.block_until_ready()
 
     return Contestant(run, outputs=lambda: np.asarray(compute(state[0], batch[0])))
+
+
+def many_learning(case: Case, count: int) -> Contestant:
+    """``vmap`` over the compiled epoch, with the data shared."""
+    members = [first_state(replace(case, seed=seed)) for seed in range(count)]
+    state = on_device(tree_map(lambda *parts: np.stack(parts), *members))
+    rows = min(case.rows, max(64, 10**8 // (count * case.weights) // case.batch * case.batch))
+    data, scan = batches(case, rows), partial(jax.lax.scan, partial(step, case, case.rate))
+    epoch = jax.jit(
+        jax.vmap(lambda member, data: scan(member, data)[0], (0, None)), donate_argnums=0
+    )
+    compute = jax.jit(jax.vmap(partial(forward, case), (0, None)))
+
+    def run() -> None:
+        nonlocal state
+        state = jax.block_until_ready(epoch(state, data))
+
+    def outputs() -> Any:
+        """Those of the worst member."""
+        return max(np.asarray(compute(state[0], case.inputs[:rows])), key=case.error)
+
+    return Contestant(run, count * rows, outputs)
