@@ -15,6 +15,8 @@ from benchmarks.peers import compiled_rows
 from benchmarks.timing import Contestant
 
 jax.config.update("jax_enable_x64", True)
+# We wait for every result, so handing work to another thread would only add to its time.
+jax.config.update("jax_cpu_enable_async_dispatch", False)
 tree_map = jax.tree.map
 HIDDEN = {
     "sigmoid": jax.nn.sigmoid,
