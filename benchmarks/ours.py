@@ -30,6 +30,11 @@ def kernel_name() -> str:
 KERNELS = {OURS: ""} | ({f"{OURS} AVX2": "avx2"} if kernel_name() == "avx512" else {})
 
 
+def using(kernel: str) -> Any:
+    """A context in which networks get this kernel."""
+    return mock.patch.dict(os.environ, {"BPNET_KERNEL": kernel} if kernel else {})
+
+
 def hidden_function(case: Case) -> Any:
     functions: dict[str, Callable[[], object]] = {
         "sigmoid": lambda: bpnet.SigmoidFunction(alpha=1),
@@ -47,7 +52,7 @@ def hidden_function(case: Case) -> Any:
 
 def network(case: Case, library: ModuleType = bpnet, kernel: str = "", **options: Any) -> Any:
     output = bpnet.SoftmaxFunction() if case.softmax else bpnet.SigmoidFunction(alpha=1)
-    with mock.patch.dict(os.environ, {"BPNET_KERNEL": kernel} if kernel else {}):
+    with using(kernel):
         built = library.ActivationNetwork(
             hidden_function(case), *case.sizes, output_function=output, dtype=case.dtype, **options
         )
@@ -95,7 +100,11 @@ def one_row(case: Case, built: Any = None) -> Contestant:
 
 def on_each_kernel(case: Case, enter: Callable[[Any], Contestant]) -> dict[str, Contestant]:
     """Enter a network of each kernel."""
-    return {name: enter(network(case, kernel=kernel)) for name, kernel in KERNELS.items()}
+    contestants = {}
+    for name, kernel in KERNELS.items():
+        with using(kernel):  # a change to the network chooses its kernel again
+            contestants[name] = enter(network(case))
+    return contestants
 
 
 def on_threads(contestant: Contestant, threads: int) -> Contestant:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from itertools import product
 
@@ -57,7 +58,8 @@ def training(case: Case, count: int, kernel: str = "", looped: bool = False) -> 
             for learner in learners:
                 bpnet.train(learner, x, t, epochs=epochs, progress=False)
         else:
-            bpnet.train_many(learners, x, t, epochs=epochs, progress=False)
+            with ours.using(kernel) if kernel else nullcontext():
+                bpnet.train_many(learners, x, t, epochs=epochs, progress=False)
 
     def outputs() -> Array:
         """Those of the worst member."""
