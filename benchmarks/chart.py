@@ -10,6 +10,8 @@ from benchmarks.results import MISSED, Table
 
 BLUE, PALE_BLUE, RED, PALE_RED, GREY = "#1d4e89", "#c9dcf2", "#c1351d", "#f5cfc7", "#666666"
 TICKS = [0.001, 0.01, 0.03, 0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 300, 1000]
+# Where the columns of figures end, in points to the right of the bars.
+MEAN, MISSES = 48, 108
 MARKS: dict[bool, dict[str, Any]] = {
     False: {"marker": "o", "markersize": 4, "color": BLUE, "alpha": 0.6, "linestyle": ""},
     True: {"marker": "x", "markersize": 5, "color": RED, "linestyle": ""},
@@ -21,17 +23,26 @@ def has_peers(table: Table) -> bool:
 
 
 def draw_job(axes: Any, row: int, table: Table) -> None:
-    def write(text: str, x: float, color: str = "black", align: str = "right") -> None:
+    def write(text: str, column: int, color: str) -> None:
         place = ("axes fraction", "data")
-        axes.annotate(text, (x, row), xycoords=place, ha=align, va="center", color=color)
+        axes.annotate(
+            text,
+            (1, row),
+            (column, 0),
+            place,
+            "offset points",
+            ha="right",
+            va="center",
+            color=color,
+        )
 
     missed = table.count(MISSED)
-    write(f"{missed} of {len(table.rows)}", 1.29, RED if missed else GREY)
+    write(f"{missed} of {len(table.rows)}", MISSES, RED if missed else GREY)
     if not has_peers(table):
-        write("no peer", 1.12, GREY)
+        write("no peer", MEAN, GREY)
         return
     wins = table.mean >= 1
-    write(f"{table.mean:.{2 if table.mean < 2 else 1}f}×", 1.12, "black" if wins else RED)
+    write(f"{table.mean:.{2 if table.mean < 2 else 1}f}×", MEAN, "black" if wins else RED)
     axes.barh(row, table.mean - 1, left=1, height=0.7, color=PALE_BLUE if wins else PALE_RED)
     for result in table.results:
         axes.plot(result.ratio, row, **MARKS[result.verdict == MISSED])
@@ -46,9 +57,9 @@ def draw(tables: list[Table], path: Path) -> None:
     axes.set_xscale("log")
     for row, table in enumerate(tables):
         draw_job(axes, row, table)
-    for text, x in (("mean", 1.12), ("missed", 1.29)):
+    for text, column in (("mean", MEAN), ("missed", MISSES)):
         axes.annotate(
-            text, (x, 1), xycoords="axes fraction", ha="right", va="bottom", weight="bold"
+            text, (1, 1), (column, 2), "axes fraction", "offset points", ha="right", weight="bold"
         )
     ratios = [ratio for table in filter(has_peers, tables) for ratio in table.ratios if ratio]
     axes.set_xticks(TICKS, [f"{tick:g}×" for tick in TICKS], fontsize=9)
