@@ -17,7 +17,7 @@ ROUNDS = 5
 # A contestant repeats its call for this long in each round, and its best call counts.
 ROUND_SECONDS = 0.02
 # A race that has lasted this long ends early, for all alike, though not before two rounds.
-RACE_SECONDS = 1.5
+RACE_SECONDS = 1.0
 # A peer this many times slower than the fastest peer, after one round and after more, sets no
 # ratio and is not timed again.
 FAR_BEHIND = (4, 1.5)

@@ -13,13 +13,15 @@ from benchmarks.results import Result
 
 NAMES = ["GELU", "tanh GELU", "SiLU", "ELU", "softplus", "LayerNorm"]
 PEERS = ("JAX", "PyTorch")
+# Beyond this the products take nearly all the time, and other jobs measure those.
+MOST_WEIGHTS = 500_000
 
 
 def cases(shapes: list[str], *usual: str) -> Iterator[Case]:
     """Every activation on the usual shapes, or one for each given shape with a hidden layer."""
     drawn = [(shape, str(drawing_for(shape).choice(NAMES))) for shape in shapes]
     for shape, name in drawn or product(usual, NAMES):
-        if len(Case(shape).sizes) > 2:
+        if len(Case(shape).sizes) > 2 and Case(shape).weights <= MOST_WEIGHTS:
             yield Case(shape, classify=True, activation=name)
 
 

@@ -13,8 +13,8 @@ from benchmarks.cases import Array, Case
 from benchmarks.peers import compiled_rows
 from benchmarks.timing import Contestant
 
-# Copying the weights for each call pays only while they are few.
-MOST_COPIED = 200_000
+# Larger networks take seconds to compile, and JAX was well ahead on those that we tried.
+MOST_WEIGHTS = 150_000
 
 
 class Layer(NamedTuple):
@@ -93,21 +93,22 @@ def compile_epoch(case: Case) -> Any:
     steps = [line for layer in layers for line in forward(layer)]
     steps += [line for layer in layers[::-1] for line in backward(case, layer, layer is last)]
     # The compiler knows that arrays made within the function overlap nothing.
-    copied = case.weights <= MOST_COPIED
     source = [
         "def epoch(state, x, t):",
-        " p, u = state[0].copy(), state[1].copy()" if copied else " p, u = state[0], state[1]",
+        " p, u = state[0].copy(), state[1].copy()",
         f" y, e = np.empty({size}), np.empty({size})",
         " for row in range(len(x)):",
         *(f"  {line}" for line in "\n".join(steps).splitlines()),
-        " for k in range(len(p)): state[0, k] = p[k]; state[1, k] = u[k]" if copied else "",
+        " for k in range(len(p)): state[0, k] = p[k]; state[1, k] = u[k]",
     ]
     names: dict[str, Any] = {"np": np}
     exec("\n".join(source), names)
     return numba.njit(names["epoch"], fastmath=True, error_model="numpy")
 
 
-def learning(case: Case) -> Contestant:
+def learning(case: Case) -> Contestant | None:
+    if case.weights > MOST_WEIGHTS:
+        return None
     rows = compiled_rows(case)
     x, t = case.inputs[:rows], case.targets[:rows]
     blocks: list[Array] = []
