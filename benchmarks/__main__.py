@@ -24,6 +24,8 @@ def held_to(threads: int) -> Iterator[None]:
     # These hold NumPy to older kernels on some machines.
     os.environ.pop("OPENBLAS_CORETYPE", None)
     os.environ.pop("OPENBLAS_L2_SIZE", None)
+    # Or glibc hands freed arrays back, and peers that allocate in each call pay for page faults.
+    os.environ.update(MALLOC_MMAP_THRESHOLD_=str(2**25), MALLOC_TRIM_THRESHOLD_=str(2**30))
     for library in ("OMP", "OPENBLAS", "MKL"):
         os.environ[f"{library}_NUM_THREADS"] = str(threads)
     cores = sorted(os.sched_getaffinity(0))
