@@ -111,10 +111,8 @@ def learning(case: Case) -> Contestant:
 
 
 def computing(case: Case) -> Contestant:
-    compute, layers, x = (
-        jax.jit(partial(forward, case)),
-        *on_device([first_layers(case), case.inputs]),
-    )
+    layers, x = on_device([first_layers(case), case.inputs])
+    compute = jax.jit(partial(forward, case))
     return Contestant(lambda: compute(layers, x).block_until_ready(), case.rows)
 
 
