@@ -80,7 +80,7 @@ def _convert(name: str, data: Data) -> Array:
     if hasattr(data, "iloc"):
         return _from_pandas(name, data, kept_kinds="f")
     # polars would turn dates and times into whole numbers.
-    if hasattr(data, "iter_columns") and any(dtype.is_temporal() for dtype in set(data.dtypes)):
+    if hasattr(data, "iter_columns") and has_times(data):
         for column in data.iter_columns():
             if column.dtype.is_temporal():
                 found = f"values of type {column.dtype}"
@@ -94,6 +94,11 @@ def _convert(name: str, data: Data) -> Array:
         return np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name} is ragged: its rows must all have the same length") from error
+
+
+def has_times(table: Any) -> bool:
+    """Whether a polars frame has dates or times. Its dtypes' classes are quicker to hash."""
+    return any(kind.is_temporal() for kind in set(map(type, table.dtypes)))
 
 
 def _from_scipy(name: str, matrix: Any) -> Sparse:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from bpnet._basics.types import Array, Data
-from bpnet._data.arrays import NUMERIC_KINDS, Matrix, Sparse, as_array, as_matrix
+from bpnet._data.arrays import NUMERIC_KINDS, Matrix, Sparse, as_array, as_matrix, has_times
 from bpnet._data.rows import spans
 from bpnet._data.tiles import copy_in_tiles
 
@@ -78,7 +78,7 @@ def _separate_columns(data: Any) -> list[Array]:
             column.to_numpy() if isinstance(column.dtype, np.dtype) else as_array("", column)
             for _, column in data.items()
         ]
-    if hasattr(data, "iter_columns") and not any(d.is_temporal() for d in set(data.dtypes)):
+    if hasattr(data, "iter_columns") and not has_times(data):
         try:
             data.to_numpy(allow_copy=False)
         except RuntimeError:
