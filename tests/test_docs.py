@@ -62,6 +62,7 @@ def test_the_reference_has_every_name_and_every_real_signature():
 # What each example must go on showing, as a test of the numbers that it prints.
 LESSONS = {
     "digits": (r"accuracy ([\d.]+)%", lambda core, numpy: core == numpy > 90),
+    "from_pytorch": (r"accuracy ([\d.]+)%", lambda pytorch, ours: pytorch == ours > 90),
     "xor": (r"error ([\d.]+)", lambda one, two: one > 0.1 and two < 0.001),
     "local_minima": (r"(\d+)% of", lambda once, restarted: once < 90 and restarted > 95),
     "vanishing_gradient": (r"accuracy (\d+)%", lambda sigmoid, relu: sigmoid < 20 and relu > 90),
@@ -78,6 +79,8 @@ LESSONS = {
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.py")), ids=lambda p: p.stem)
 def test_an_example_shows_its_lesson(path, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    if "import torch" in read(path):
+        pytest.importorskip("torch")
     runpy.run_path(str(path))
     pyplot.close("all")
     pattern, holds = LESSONS[path.stem]

@@ -9,6 +9,7 @@ from bpnet._basics.errors import DivergenceError
 from bpnet._basics.threads import get_threads, set_threads
 from bpnet._basics.version import __version__
 from bpnet._exchange.exporting import export_c, export_onnx
+from bpnet._exchange.importing import from_torch, import_onnx
 from bpnet._exchange.loading import load
 from bpnet._files.migrations import VERSION_1_MODULES as _VERSION_1_MODULES
 from bpnet._kernels.choice import show_config
@@ -100,7 +101,9 @@ __all__ = [
     "__version__",
     "export_c",
     "export_onnx",
+    "from_torch",
     "get_threads",
+    "import_onnx",
     "layer_gradients",
     "load",
     "set_threads",

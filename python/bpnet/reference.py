@@ -8,6 +8,8 @@ from typing import Any as _Any
 import bpnet
 from bpnet import *  # noqa: F403
 from bpnet._basics.types import File as _File
+from bpnet._exchange.importing import read_onnx as _read_onnx
+from bpnet._exchange.importing import read_torch as _read_torch
 from bpnet._exchange.loading import read_model as _read_model
 from bpnet._kernels.choice import print_config as _print_config
 from bpnet._model.versions import ActivationNetwork  # noqa: F401
@@ -18,6 +20,16 @@ __all__ = bpnet.__all__
 def load(path: _File) -> _Any:  # type: ignore[no-redef]
     """Like `bpnet.load`, with the network on the NumPy kernels."""
     return _read_model(path, compiled=False)
+
+
+def from_torch(module: object) -> bpnet.ActivationNetwork:  # type: ignore[no-redef]
+    """Like `bpnet.from_torch`, with the network on the NumPy kernels."""
+    return _read_torch(module, compiled=False)
+
+
+def import_onnx(path: _File) -> bpnet.ActivationNetwork:  # type: ignore[no-redef]
+    """Like `bpnet.import_onnx`, with the network on the NumPy kernels."""
+    return _read_onnx(path, compiled=False)
 
 
 def show_config() -> None:  # type: ignore[no-redef]
