@@ -1,14 +1,61 @@
+import copy
+import io
+import json
+import pickle
+import zipfile
+
 import numpy as np
 import pytest
-from support import assert_close, data_for, peak_growth
+from support import XOR, assert_close, data_for, peak_growth
 
 import bpnet
+
+LINE = np.linspace(-1, 1, 100)[:, None]
+both_modes = pytest.mark.parametrize("bayesian", [False, True], ids=["plain", "bayesian"])
 
 
 def curve_fitter(library, neurons, seed=0, **options):
     functions = [bpnet.TanhFunction(), bpnet.IdentityFunction()]
     network = library.ActivationNetwork(functions, 1, neurons, 1, seed=seed)
     return bpnet.LevenbergMarquardtLearning(network, **options)
+
+
+def marquardt(*sizes, hidden=None, last=None, bayesian=True, seed=0, **options):
+    hidden, last = hidden or bpnet.TanhFunction(), last or bpnet.IdentityFunction()
+    network = bpnet.ActivationNetwork(hidden, *sizes, output_function=last, seed=seed, **options)
+    return bpnet.LevenbergMarquardtLearning(network, bayesian=bayesian)
+
+
+def noisy(values, deviation, seed=0):
+    return values + deviation * np.random.default_rng(seed).normal(size=values.shape)
+
+
+def rms(teacher, x, y):
+    return np.sqrt(np.mean((teacher.network.compute(x) - y) ** 2))
+
+
+def least_squares_rms(x, y, fresh_x, fresh_y):
+    slopes = np.linalg.lstsq(np.c_[x, np.ones(len(x))], y, rcond=None)[0]
+    return np.sqrt(np.mean((fresh_x @ slopes[:-1] + slopes[-1] - fresh_y) ** 2))
+
+
+def run_epochs(teacher, epochs, *data):
+    return [teacher.run_epoch(*data) for _ in range(epochs)]
+
+
+def rewritten(teacher, change):
+    """Save a learner, edit its file's JSON, and load it."""
+    saved, edited = io.BytesIO(), io.BytesIO()
+    teacher.save(saved)
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(edited, "w") as target:
+        for name in source.namelist():
+            contents = source.read(name)
+            if name == "model.json":
+                header = json.loads(contents)
+                change(header)
+                contents = json.dumps(header)
+            target.writestr(name, contents)
+    return bpnet.load(io.BytesIO(edited.getvalue()))
 
 
 def dense_jacobian(network, x):
@@ -59,7 +106,7 @@ def test_bayesian_regularization_fits_the_signal_and_not_the_noise(rows):
             found.append(np.mean((teacher.network.compute(grid) - np.sin(4 * grid)) ** 2))
     assert max(misses[True]) < 0.02
     assert np.median(misses[True]) < np.median(misses[False]) / 2
-    assert 3 < teacher.effective_parameters < 15
+    assert 2 < teacher.effective_parameters < 15
 
 
 @pytest.mark.parametrize("bayesian", [False, True])
@@ -87,3 +134,257 @@ def test_the_jacobian_is_never_held_whole(both):
         teacher.run_epoch(x[:99], t[:99])
     """
     assert peak_growth(setup, "teacher.run_epoch(x, t)") < 400_000 * 32 * 8 / 5
+
+
+class TestConvergence:
+    @both_modes
+    def test_it_stops_at_the_least_squares_line_and_stays_there(self, bayesian):
+        teacher, y = marquardt(1, 1, bayesian=bayesian), noisy(LINE, 0.1)
+        assert not teacher.converged
+        history = bpnet.train(teacher, LINE, y)
+        assert history.stop_reason == "converged"
+        assert len(history.errors) < (100 if bayesian else 10)
+        assert rms(teacher, LINE, y) < 1.01 * least_squares_rms(LINE, y, LINE, y)
+        before = teacher.network.get_parameters()
+        teacher.run_epoch(LINE, y, order=np.random.default_rng(0).permutation(100))
+        assert teacher.converged
+        assert_close(teacher.network.get_parameters(), before, 1e-7)
+
+    @both_modes
+    def test_new_weights_wake_it(self, bayesian):
+        teacher, y = marquardt(1, 3, 1, bayesian=bayesian), noisy(LINE**2, 0.05)
+        bpnet.train(teacher, LINE, y)
+        teacher.network.randomize(seed=1)
+        bpnet.train(teacher, LINE, y)
+        assert rms(teacher, LINE, LINE**2) < 0.03
+
+    def test_a_damping_too_high_for_any_step_is_not_convergence(self):
+        teacher = marquardt(1, 1, bayesian=False)
+        teacher.damping = 1e30
+        bpnet.train(teacher, LINE, 3 * LINE)
+        assert rms(teacher, LINE, 3 * LINE) < 1e-12
+
+    @pytest.mark.filterwarnings("ignore:.*constant")
+    def test_a_network_that_noise_has_flattened_wakes_for_a_signal_with_the_same_error(self):
+        teacher, signal = marquardt(1, 10, 1), noisy(np.sin(6 * LINE), 0.1)
+        shuffled = np.random.default_rng(0).permutation(signal)
+        assert bpnet.train(teacher, LINE, shuffled).stop_reason == "converged"
+        assert teacher.effective_parameters < 2
+        bpnet.train(teacher, LINE, signal)
+        assert rms(teacher, LINE, np.sin(6 * LINE)) < 0.06
+
+
+class TestSampleWeights:
+    @both_modes
+    @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+    @pytest.mark.parametrize("factor", [1e-22, 1e-60, 1e22])
+    def test_a_common_factor_changes_only_the_units(self, bayesian, dtype, factor):
+        ones, scaled = (marquardt(1, 5, 1, bayesian=bayesian, dtype=dtype) for _ in range(2))
+        y = noisy(LINE**2, 0.05)
+        errors = run_epochs(ones, 20, LINE, y, np.ones(100))
+        scaled_errors = run_epochs(scaled, 20, LINE, y, np.full(100, factor))
+        assert np.array_equal(ones.network.get_parameters(), scaled.network.get_parameters())
+        assert_close(np.divide(scaled_errors, factor), errors, 1e-12)
+        assert scaled.damping / factor == pytest.approx(ones.damping)
+        assert scaled.regularization / factor == pytest.approx(ones.regularization)
+
+    def test_whole_numbers_are_repeated_rows(self):
+        weighted, repeated = (marquardt(1, 3, 1, bayesian=False) for _ in range(2))
+        counts, y = np.arange(100) % 4, noisy(LINE**2, 0.05)
+        run_epochs(weighted, 5, LINE, y, counts)
+        run_epochs(repeated, 5, LINE.repeat(counts, axis=0), y.repeat(counts, axis=0))
+        assert_close(weighted.network.get_parameters(), repeated.network.get_parameters(), 1e-7)
+
+    def test_an_assigned_damping_is_in_the_weights_own_unit(self):
+        teacher = marquardt(1, 1, bayesian=False, thresholds=False)
+        teacher.network.set_parameters([0, 0])
+        teacher.damping = 1e-22
+        teacher.run_epoch([[1]], [1], [1e-22])
+        assert teacher.network.get_parameters()[0] == pytest.approx(0.5)
+
+    @both_modes
+    def test_rows_without_weight_teach_nothing(self, bayesian):
+        teacher = marquardt(1, 3, 1, bayesian=bayesian)
+        before = teacher.network.get_parameters()
+        assert teacher.run_epoch(LINE, LINE, np.zeros(100)) == 0
+        assert np.array_equal(teacher.network.get_parameters(), before)
+
+    def test_missing_targets_do_not_count_as_noiseless(self):
+        clean = np.hstack([LINE**2, np.sin(3 * LINE)])
+        y, weights = noisy(clean, 0.1), np.ones((100, 2))
+        weights[np.arange(100) % 4 > 0, 1] = 0
+        y[weights == 0] = np.nan
+        teacher = marquardt(1, 15, 2)
+        bpnet.train(teacher, LINE, y, sample_weight=weights, epochs=100)
+        assert rms(teacher, LINE, clean) < 0.06
+
+
+class TestBayesian:
+    @pytest.mark.parametrize("pace", [2, 4])
+    @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+    def test_it_finds_a_fast_sine_soon(self, pace, dtype):
+        x = 5 + 5 * LINE
+        for seed in range(5):
+            teacher = marquardt(1, 20, 1, seed=seed, dtype=dtype)
+            bpnet.train(teacher, x, noisy(np.sin(pace * x), 0.1, seed), epochs=50)
+            assert rms(teacher, x, np.sin(pace * x)) < 0.1
+
+    @pytest.mark.parametrize(
+        ("rows", "hidden", "function"),
+        [
+            (200, [8], bpnet.TanhFunction()),
+            (50, [20], bpnet.SigmoidFunction()),
+            (120, [6, 6], bpnet.TanhFunction()),
+            (200, [8], bpnet.ReluFunction()),
+        ],
+        ids=["tanh", "few rows", "deep", "relu"],
+    )
+    def test_it_matches_linear_regression_on_a_noisy_plane(self, rows, hidden, function):
+        for seed in range(3):
+            x = np.random.default_rng(seed).uniform(-1.7, 1.7, (rows + 1000, 12))
+            y = noisy(x.sum(axis=1, keepdims=True) / 3, 0.5, seed + 10)
+            teacher = marquardt(12, *hidden, 1, hidden=function, seed=seed)
+            bpnet.train(teacher, x[:rows], y[:rows], epochs=100)
+            linear = least_squares_rms(x[:rows], y[:rows], x[rows:], y[rows:])
+            assert rms(teacher, x[rows:], y[rows:]) < 1.2 * linear
+
+    @pytest.mark.parametrize("rows", [40, 150])
+    def test_a_noisy_output_does_not_spoil_clean_ones(self, rows):
+        x = np.random.default_rng(0).uniform(-1, 1, (rows + 500, 2))
+        clean = np.c_[np.sin(2 * x[:, 0]), x[:, 0] * x[:, 1], x[:, 1]]
+        misses = []
+        for deviations in ([0.01, 0.01, 0.01], [0.01, 0.01, 1]):
+            teacher, y = marquardt(2, 12, 3), noisy(clean, np.array(deviations))
+            bpnet.train(teacher, x[:rows], y[:rows], epochs=150)
+            misses.append(np.std((teacher.network.compute(x) - clean)[rows:, :2]))
+        assert misses[1] < 1.5 * misses[0] < 0.05
+
+    def test_a_constant_output_does_not_spoil_another(self):
+        teacher, clean = marquardt(1, 8, 2), np.c_[np.sin(4 * LINE), np.ones(100)]
+        bpnet.train(teacher, LINE, noisy(clean, np.array([0.1, 0])), epochs=200)
+        assert rms(teacher, LINE, clean) < 0.04
+
+    def test_with_no_noise_the_penalty_vanishes(self):
+        teacher = marquardt(1, 8, 1)
+        bpnet.train(teacher, LINE, np.sin(3 * LINE), epochs=200)
+        assert rms(teacher, LINE, np.sin(3 * LINE)) < 1e-4
+
+    @pytest.mark.parametrize("classes", [2, 3])
+    def test_it_does_not_learn_wrong_labels_by_heart(self, classes):
+        x = np.random.default_rng(0).normal(size=(1150, 8))
+        labels = noisy(x[:, :classes], 0.7, seed=1).argmax(axis=1)
+        y = np.eye(classes)[labels]
+        teacher = marquardt(8, 8, classes, last=bpnet.SoftmaxFunction())
+        bpnet.train(teacher, x[:150], labels[:150], epochs=150)
+        linear = least_squares_rms(x[:150], y[:150], x[150:], y[150:])
+        assert rms(teacher, x[150:], y[150:]) < 1.1 * linear
+
+    @pytest.mark.parametrize("last", [bpnet.SigmoidFunction(), bpnet.IdentityFunction()], ids=repr)
+    def test_it_learns_a_truth_table(self, last):
+        for seed in range(5):
+            teacher = marquardt(2, 4, 1, last=last, seed=seed)
+            bpnet.train(teacher, *XOR, epochs=100)
+            assert rms(teacher, XOR[0], XOR[1][:, None]) < 0.01
+
+    @pytest.mark.parametrize("rows", [15, 100], ids=["fewer rows than weights", "more"])
+    def test_on_a_linear_network_it_is_ridge_regression_at_mackays_fixed_point(self, rows):
+        x = np.random.default_rng(0).normal(size=(rows, 20))
+        y = noisy(x @ np.full(20, 0.3), 1, seed=1)
+        teacher = marquardt(20, 1, thresholds=False)
+        bpnet.train(teacher, x, y)
+        weights, factor = teacher.network.get_parameters()[:20], teacher.regularization
+        inverse = np.linalg.inv(x.T @ x + factor * np.eye(20))
+        effective = np.trace(inverse @ x.T @ x)
+        assert_close(weights, inverse @ x.T @ y, 0.05)
+        assert teacher.effective_parameters == pytest.approx(effective, rel=0.1)
+        noise = np.sum((y - x @ weights) ** 2) / (rows - effective)
+        assert factor == pytest.approx(noise * effective / (weights @ weights), rel=0.2)
+
+    def test_it_learns_from_a_stream(self):
+        teacher, rng = marquardt(1, 6, 1), np.random.default_rng(0)
+        for seed in range(60):
+            x = rng.uniform(-1, 1, (200, 1))
+            teacher.run_epoch(x, noisy(x**2, 0.05, seed))
+        assert not teacher.converged
+        assert rms(teacher, LINE, LINE**2) < 0.03
+
+    def test_a_layer_that_is_frozen_midway_stays_where_it_is(self):
+        teacher, y = marquardt(1, 8, 1), noisy(np.sin(9 * LINE), 0.1)
+        run_epochs(teacher, 5, LINE, y)
+        first = teacher.network.layers[0]
+        first.frozen, before = True, (first.weights.copy(), first.thresholds.copy())
+        run_epochs(teacher, 60, LINE, y)
+        assert np.array_equal(first.weights, before[0])
+        assert np.array_equal(first.thresholds, before[1])
+        assert teacher.effective_parameters < 9
+
+    @both_modes
+    def test_derivatives_that_overflow_are_a_divergence(self, bayesian):
+        teacher = marquardt(1, 1, bayesian=bayesian)
+        teacher.network.set_parameters([0, 0])
+        with pytest.raises(bpnet.DivergenceError):
+            teacher.run_epoch(1e200 * LINE, LINE)
+
+
+class TestResuming:
+    Y = noisy(np.hstack([np.sin(6 * LINE), LINE]), 0.1)
+
+    @both_modes
+    @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+    @pytest.mark.parametrize("epochs", [0, 1, 10, 30, 55])
+    def test_copies_go_on_bit_for_bit(self, bayesian, dtype, epochs):
+        teacher = marquardt(1, 6, 2, bayesian=bayesian, dtype=dtype)
+        data = LINE, self.Y, np.linspace(0.1, 0.3, 100)
+        run_epochs(teacher, epochs, *data)
+        twins = [
+            rewritten(teacher, lambda header: None),
+            pickle.loads(pickle.dumps(teacher)),
+            copy.deepcopy(teacher),
+        ]
+        errors = run_epochs(teacher, 40, *data)
+        for twin in twins:
+            assert run_epochs(twin, 40, *data) == errors
+            assert np.array_equal(twin.network.get_parameters(), teacher.network.get_parameters())
+            assert (twin.damping, twin.regularization) == (teacher.damping, teacher.regularization)
+
+    def test_an_interrupted_epoch_leaves_no_trace(self, monkeypatch):
+        teacher, twin = marquardt(1, 6, 2), marquardt(1, 6, 2)
+        run_epochs(teacher, 12, LINE, self.Y)
+        cholesky, allowed = np.linalg.cholesky, iter(range(3))
+
+        def interrupted(matrix):
+            if next(allowed, None) is None:
+                raise KeyboardInterrupt
+            return cholesky(matrix)
+
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(np.linalg, "cholesky", interrupted)
+            teacher.run_epoch(LINE, self.Y)
+        assert run_epochs(teacher, 20, LINE, self.Y) == run_epochs(twin, 32, LINE, self.Y)[12:]
+
+    def test_a_file_of_version_1_goes_on(self):
+        def downgrade(header):
+            header["version"] = 1
+            state = {"damping": 0.5, "regularization": 0.01, "effective_parameters": 7.0}
+            header["learners"][0]["state"] = state
+
+        teacher = rewritten(marquardt(1, 8, 2), downgrade)
+        assert (teacher.damping, teacher.regularization) == (0.5, 0.01)
+        run_epochs(teacher, 50, LINE, self.Y)
+        assert rms(teacher, LINE, self.Y) < 0.11
+
+    def test_a_damaged_search_is_refused(self):
+        def damage(header):
+            header["learners"][0]["state"]["search.best.penalties"] = [1.0]
+
+        teacher = marquardt(1, 6, 2)
+        teacher.run_epoch(LINE, self.Y)
+        with pytest.raises(ValueError, match=r"damaged: search.best.penalties must have shape"):
+            rewritten(teacher, damage)
+
+    def test_an_activation_with_parameters_of_its_own_can_come_in_midway(self):
+        teacher = marquardt(1, 6, 2)
+        run_epochs(teacher, 3, LINE, self.Y)
+        teacher.network.layers[0].set_activation_function(bpnet.PReluFunction())
+        twin = copy.deepcopy(teacher)
+        assert run_epochs(twin, 5, LINE, self.Y) == run_epochs(teacher, 5, LINE, self.Y)

@@ -60,4 +60,6 @@ def _learner_from_version_1(old: dict[str, Any], whole: dict[str, Any]) -> dict[
         end = network["sizes"][0] if network else whole["subject"].network.inputs_count
         state |= {"inputs": rows[:, :end], "targets": rows[:, end:-1], "weights": rows[:, -1:]}
         state["ranks_of_version_1"] = len(rows) > 0
+    if "damping" in state:
+        state |= {"weight_unit": 0.0, "converged": False, "last_error": 0.0, "search": False}
     return old | {"state": state}

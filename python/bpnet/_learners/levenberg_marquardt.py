@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
 from bpnet._basics.settings import Setting, flag, number
 from bpnet._basics.types import Array
-from bpnet._data.rows import spans
 from bpnet._data.samples import Samples
 from bpnet._files.registry import register
-from bpnet._learners.linearization import Linearization
+from bpnet._learners.bayesian.saving import describe_search, load_search
+from bpnet._learners.bayesian.search import search_further
+from bpnet._learners.least_squares import FIRST_DAMPING, Descent, LeastSquares
 from bpnet._learners.memory import Memory
 from bpnet._learners.teacher import Teacher
 from bpnet._model.network import ActivationNetwork
@@ -20,17 +22,31 @@ from bpnet._parts.losses import Objective, SquaredLoss
 
 # JᵀJ then takes 2 GiB, and a solve needs a second copy.
 MAX_PARAMETERS = 1 << 14
-# Rows of the Jacobian at a time: enough that adding up their products costs little.
-_CHUNK_ROWS = 2048
-_FIRST_DAMPING = 1e-3
-_LEAST_DAMPING = 1e-20
-# If the first weights can explain next to nothing, the penalty starts this far below the largest
-# curvature. It grows slowly enough for the network to find the signal before it is held back.
-_FEW_PARAMETERS = 4
-_WEAK_PENALTY = 1e-9
-_PENALTY_GROWTH = 1.5
-# Each failure raises the damping twice as steeply, so this many span the range of float64.
-_MOST_TRIES = 40
+
+
+class _Memory(Memory):
+    """The learner's numbers, and the Bayesian search if one is under way."""
+
+    def __init__(self, state: ModelState) -> None:
+        numbers: dict[str, Any] = {
+            # The damping is counted in the unit of the last epoch's sample weights, so that it
+            # suits the next epoch's whatever theirs is. A unit of 0 marks one that was assigned.
+            "damping": FIRST_DAMPING,
+            "weight_unit": 1.0,
+            "regularization": 0.0,
+            "effective_parameters": float(state.layout.count),
+            "converged": False,
+            "last_error": 0.0,
+            "search": None,
+        }
+        super().__init__(state, **numbers)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | describe_search(self["search"], self._state)
+
+    def load(self, described: dict[str, Any]) -> None:
+        super().load(described)
+        self.update(search=load_search(described, self._state))
 
 
 @register
@@ -46,15 +62,20 @@ class LevenbergMarquardtLearning(Teacher):
     ----------
     network : ActivationNetwork
     bayesian : bool, default False
-        Add ``regularization |w|² / 2`` to the error, and estimate that factor from the data
-        in each epoch by maximising MacKay's evidence, as MATLAB's ``trainbr`` does.
+        Penalise large weights, and estimate how much from the data by MacKay's evidence, as
+        MATLAB's ``trainbr`` does. Each layer has its own penalties and each output its own noise
+        level. Several starts are tried side by side, and an epoch ends with the best fit so far
+        in the network, so the error may rise or stand still for a while.
 
     Attributes
     ----------
     damping : float
         What the next epoch tries first. It follows Nielsen's gain-ratio rule.
     regularization, effective_parameters : float
-        Under `bayesian`: the penalty's factor, and how many parameters the data determine.
+        Under `bayesian`: the factor for which the penalty is ``regularization |w|² / 2``, and how
+        many parameters the data determine.
+    converged : bool
+        Whether more epochs on the last one's data would change nothing, which stops `train`.
 
     Examples
     --------
@@ -75,19 +96,19 @@ class LevenbergMarquardtLearning(Teacher):
         self.bayesian = bayesian
 
     def _new_memory(self) -> Memory:
-        # The regularization is 0 until it has been estimated.
-        parameters = float(self._state.layout.count)
-        return Memory(
-            self._state, damping=_FIRST_DAMPING, regularization=0.0, effective_parameters=parameters
-        )
+        return _Memory(self._state)
 
     @property
     def damping(self) -> float:
-        return float(self._memory["damping"])
+        return float(self._memory["damping"] * (self._memory["weight_unit"] or 1))
 
     @damping.setter
     def damping(self, value: float) -> None:
-        self._memory.update(damping=number("damping", value, 0, math.inf, "()"))
+        self._memory.update(damping=number("damping", value, 0, math.inf, "()"), weight_unit=0.0)
+
+    @property
+    def converged(self) -> bool:
+        return bool(self._memory["converged"])
 
     @property
     def regularization(self) -> float:
@@ -109,88 +130,60 @@ class LevenbergMarquardtLearning(Teacher):
                 "use AdamLearning or ResilientBackpropagationLearning"
             )
 
-    def _linearize(self, samples: Samples, objective: Objective) -> Linearization | None:
-        state = self._state
-        outputs, size = state.schema.outputs_count, state.layout.count
-        keeps = samples.rows * outputs < size
-        step = samples.rows if keeps else min(samples.rows, max(1, _CHUNK_ROWS // outputs))
-        jacobian, residuals = np.empty((step * outputs, size)), np.empty(step * outputs)
-        line = Linearization(size)
-        for index, rows in enumerate(spans(samples.rows, step, samples.row_numbers())):
-            chunk = samples.only(np.asarray(rows))
-            filled = jacobian[: chunk.rows * outputs], residuals[: chunk.rows * outputs]
-            if not state.engine.linearize(chunk, objective, *filled):
-                return None
-            if keeps:
-                line.keep(*filled)
-            else:
-                line.add(*filled, is_first=index == 0)
-        return line if math.isfinite(line.gram.trace() + line.descent.sum()) else None
+    def _penalty(self) -> tuple[float, Array | float]:
+        """Return a fixed L2 factor, and 1 for the parameters that it applies to."""
+        return 0.0, 1.0
 
     def _learn(self, samples: Samples, objective: Objective) -> float:
-        state = self._state
-        error = state.engine.gradient(samples, objective, None)
+        memory = self._memory
         with np.errstate(all="ignore"):
-            line = self._linearize(samples, objective) if math.isfinite(error) else None
-            if line is None:
+            problem = LeastSquares(self._state, samples, objective)
+            if not math.isfinite(error := problem.error()):
                 return math.nan
-            if not line.gram.any():  # no row has weight, or no parameter matters
+            if not samples.total_weight():
                 return error
-            start = state.get_parameters().astype(np.float64)
-            if self.bayesian:
-                self._weigh_evidence(line, samples, error, start)
-            self._take_step(line, samples, objective, error, start)
-        return error
+            if not memory["weight_unit"]:
+                damping, search = memory["damping"] / problem.unit, memory["search"]
+                memory.update(damping=damping, search=search and search.with_damping(damping))
+            memory.update(weight_unit=problem.unit)
+            if (self.bayesian and self._search(problem, error)) or self._step(problem, error):
+                return error * problem.unit
+        return math.nan
 
-    def _weigh_evidence(
-        self, line: Linearization, samples: Samples, error: float, weights: Array
-    ) -> None:
-        """Set the regularization to the noise's variance over the weights'."""
-        rows, outputs = samples.rows, self._network.outputs_count
-        if samples.weights is not None:
-            rows = int(np.count_nonzero(samples.weights[samples.row_numbers()]))
-        factor, curvatures = line.likeliest_penalty(error, weights, rows * outputs)
-        if self.regularization:
-            factor = min(factor, _PENALTY_GROWTH * self.regularization)
-        elif np.sum(curvatures / (curvatures + factor)) < _FEW_PARAMETERS * outputs:
-            # Fresh weights are nearly linear, and would take a wiggly signal for noise.
-            factor = _WEAK_PENALTY * curvatures[-1]
-        effective = float(np.sum(curvatures / (curvatures + factor)))
-        self._memory.update(regularization=float(factor), effective_parameters=effective)
+    def _search(self, problem: LeastSquares, error: float) -> bool:
+        """Run a Bayesian epoch; False if a plain one must do instead."""
+        search = search_further(self._memory["search"], problem, error, self._memory["damping"])
+        if search is None:
+            self._memory.update(
+                regularization=0.0, effective_parameters=float(self._state.layout.count)
+            )
+            return False
+        self._memory.update(
+            search=search,
+            damping=search.best.damping,
+            regularization=search.best.regularization * problem.unit,
+            effective_parameters=search.best.effective_parameters,
+            converged=search.has_converged,
+        )
+        return True
 
-    def _penalty(self) -> tuple[float, Array | float]:
-        """Return the L2 factor, and 1 for the parameters that it applies to."""
-        return self.regularization, 1.0
-
-    def _take_step(
-        self,
-        line: Linearization,
-        samples: Samples,
-        objective: Objective,
-        error: float,
-        start: Array,
-    ) -> None:
-        state, (factor, penalized) = self._state, self._penalty()
-        pull = factor * penalized * start
-        before = error + float(pull @ start) / 2
-        damping, growth = max(self.damping, _LEAST_DAMPING), 2.0
-        for _ in range(_MOST_TRIES):
-            try:
-                step = line.step(damping + factor, pull)
-            except np.linalg.LinAlgError:
-                step = None
-            if step is not None and np.isfinite(step).all():
-                promised = float(step @ (damping * step + line.descent - pull)) / 2
-                if 0 <= promised <= np.finfo(state.layout.dtype).eps * before:
-                    break  # too little to measure, and more damping would promise less
-                moved = start + step
-                state.layout.unflatten(moved, state.parameters)
-                after = state.engine.gradient(samples, objective, None)
-                after += float(factor * penalized * moved @ moved) / 2
-                if after < before:
-                    gain = min(1.0, (before - after) / abs(promised))
-                    easing = max(1 / 3, 1 - (2 * gain - 1) ** 3)
-                    self.damping = max(damping * easing, _LEAST_DAMPING)
-                    return
-            damping, growth = damping * growth, 2 * growth
-        state.layout.unflatten(start, state.parameters)
+    def _step(self, problem: LeastSquares, error: float) -> bool:
+        """Run a plain epoch; False if the derivatives overflow."""
+        memory, start, line = self._memory, problem.parameters(), problem.linearize()
+        if not line.is_finite():
+            return False
+        factor, penalized = self._penalty()
+        if factor:
+            factor, penalized = (
+                factor / problem.unit,
+                penalized * self._state.layout.learning_mask(),
+            )
+        descent = Descent(problem.error_at, line, start, error, problem.epsilon, factor, penalized)
+        is_settled = memory["converged"] and error == memory["last_error"]
+        step = None if line.is_flat() else descent.step(memory["damping"], thorough=not is_settled)
+        if step is None:
+            problem.move_to(start)
+            memory.update(converged=True, last_error=error)
+        else:
+            memory.update(converged=False, damping=step.damping)
+        return True

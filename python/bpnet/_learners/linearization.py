@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
 import numpy as np
 
 from bpnet._basics.types import Array
 
 # Rows of the Cholesky factor that are substituted at a time; NumPy has no triangular solve.
 _SOLVE_ROWS = 48
-# The L2 factors that are tried, over the largest curvature: from its rounding up to itself.
-_PENALTY_GRID = np.logspace(-15, 0, 301)
 
 
-def _solve(matrix: Array, shift: float, vector: Array) -> Array:
-    """Solve (matrix + shift I) x = vector; LinAlgError if that is not positive definite."""
+def _cholesky(matrix: Array, shift: float) -> Array:
+    """Factor matrix + shift I; LinAlgError if that is not positive definite."""
     diagonal = matrix.diagonal().copy()
     np.fill_diagonal(matrix, diagonal + shift)
     try:
-        lower = np.linalg.cholesky(matrix.T)  # symmetric, and this order spares a transpose
+        return np.linalg.cholesky(matrix.T)  # symmetric, and this order spares a transpose
     finally:
         np.fill_diagonal(matrix, diagonal)
-    x = vector.copy()
+
+
+def _solve(matrix: Array, shift: float, vector: Array) -> Array:
+    """Solve (matrix + shift I) x = vector."""
+    lower, x = _cholesky(matrix, shift), vector.copy()
     blocks = [slice(start, start + _SOLVE_ROWS) for start in range(0, len(x), _SOLVE_ROWS)]
     for b in blocks:
         x[b] = np.linalg.solve(lower[b, b], x[b] - lower[b, : b.start] @ x[: b.start])
@@ -29,56 +36,101 @@ def _solve(matrix: Array, shift: float, vector: Array) -> Array:
     return x
 
 
+def _invert(lower: Array) -> None:
+    """Replace a lower triangular matrix with its inverse."""
+    if len(lower) <= _SOLVE_ROWS:
+        lower[...] = np.linalg.inv(lower)
+        return
+    half = len(lower) // 2
+    top, corner, bottom = lower[:half, :half], lower[half:, :half], lower[half:, half:]
+    _invert(top)
+    _invert(bottom)
+    corner[...] = -(bottom @ corner) @ top
+
+
+def _column_squares(matrix: Array) -> Array:
+    return np.asarray(np.einsum("ij,ij->j", matrix, matrix))
+
+
+class Posterior(NamedTuple):
+    """How much the data say about the parameters, beside a penalty. A is JᵀJ + penalty I."""
+
+    log_determinant: float  # of A / penalty
+    decided: Array  # the diagonal of A⁻¹JᵀJ: the share of each parameter that the data decide
+    # The diagonal of JA⁻¹Jᵀ, for rows of J in the same portions as the linearization took them.
+    leverages: Callable[[Array], Array]
+
+
 class Linearization:
-    """The network's outputs as a linear function of its parameters, around where they are."""
+    """The network's outputs as a linear function of its parameters, around where they are.
+
+    With J the Jacobian and e the residuals, it holds JᵀJ; or J itself, if that is smaller.
+    """
 
     def __init__(self, parameters: int) -> None:
         self.descent = np.zeros(parameters)  # Jᵀe
-        self.gram: Array  # JᵀJ; or JJᵀ, if that is smaller and so J is kept
         self._kept: tuple[Array, Array] | None = None
 
     def keep(self, jacobian: Array, residuals: Array) -> None:
+        """Take all the rows of J at once."""
         self._kept = jacobian, residuals
-        self.gram = jacobian @ jacobian.T
         self.descent += residuals @ jacobian
 
     def add(self, jacobian: Array, residuals: Array, is_first: bool) -> None:
+        """Take some rows of J."""
         if is_first:
-            self.gram = jacobian.T @ jacobian
+            self._gram = jacobian.T @ jacobian
         else:
-            self.gram += jacobian.T @ jacobian
+            self._gram += jacobian.T @ jacobian
         self.descent += residuals @ jacobian
 
-    def step(self, shift: float, pull: Array) -> Array:
-        """Solve (JᵀJ + shift I) step = Jᵀe − pull."""
+    @cached_property
+    def _gram(self) -> Array:
+        """JJᵀ, unless `add` has put JᵀJ in its place."""
+        assert self._kept is not None
+        return np.asarray(self._kept[0] @ self._kept[0].T)
+
+    def is_finite(self) -> bool:
+        return math.isfinite(self._gram.trace() + self.descent.sum())
+
+    def is_flat(self) -> bool:
+        """Whether no parameter matters, as when every output is saturated."""
+        return not self._gram.trace()
+
+    def curvatures(self) -> Array:
+        """Return the diagonal of JᵀJ."""
         if self._kept is None:
-            return _solve(self.gram, shift, self.descent - pull)
+            return self._gram.diagonal().copy()
+        return _column_squares(self._kept[0])
+
+    def change_units(self, units: Array) -> None:
+        """From now on, measure each parameter in its unit."""
+        self.descent *= units
+        if self._kept is None:
+            self._gram *= units
+            self._gram *= units[:, None]
+        else:
+            self._kept[0][...] *= units
+            vars(self).pop("_gram", None)
+
+    def step(self, shift: float, pull: Array) -> Array:
+        """Solve (JᵀJ + shift I) step = Jᵀe − pull; LinAlgError if the shift is too small."""
+        if self._kept is None:
+            return _solve(self._gram, shift, self.descent - pull)
         jacobian, residuals = self._kept
         offset = pull / shift
         return np.asarray(
-            _solve(self.gram, shift, residuals + jacobian @ offset) @ jacobian - offset
+            _solve(self._gram, shift, residuals + jacobian @ offset) @ jacobian - offset
         )
 
-    def likeliest_penalty(
-        self, error: float, weights: Array, residuals: int
-    ) -> tuple[float, Array]:
-        """Return the L2 factor with the most evidence under this model, and the curvatures.
-
-        MacKay's iteration finds the same factor at a minimum. Away from one it takes the
-        misfit for noise, and shrinks every weight to zero.
-        """
-        curvatures, axes = np.linalg.eigh(self.gram)
-        curvatures = np.maximum(curvatures, 0)
-
-        factors = curvatures[-1] * _PENALTY_GRID[:, None]
-        # For each factor, the least that |e|² + factor |w|² can be.
+    def posterior(self, penalty: float) -> Posterior:
+        """Return Laplace's approximation; LinAlgError if the penalty is too small."""
+        factor = _cholesky(self._gram, penalty)
+        log_determinant = float(np.log(factor.diagonal() ** 2 / penalty).sum())
+        _invert(factor)
+        shares = 1 - penalty * _column_squares(factor)
         if self._kept is None:
-            gains = (self.descent @ axes - factors * (weights @ axes)) ** 2 / (curvatures + factors)
-            least = 2 * error + factors[:, 0] * (weights @ weights) - gains.sum(axis=1)
-        else:
-            targets = (self._kept[1] + self._kept[0] @ weights) @ axes
-            least = (targets**2 * factors / (curvatures + factors)).sum(axis=1)
-        # −2 log evidence, with the noise's variance at its likeliest.
-        cost = residuals * np.log(np.maximum(least, np.finfo(float).tiny))
-        cost += np.log1p(curvatures / factors).sum(axis=1)
-        return float(factors[np.argmin(cost), 0]), curvatures
+            return Posterior(log_determinant, shares, lambda rows: _column_squares(factor @ rows.T))
+        return Posterior(
+            log_determinant, _column_squares(factor @ self._kept[0]), lambda rows: shares
+        )

@@ -1,0 +1,1 @@
+"""Bayesian regularisation for Levenberg-Marquardt. See docs/algorithm.md."""
