@@ -86,7 +86,9 @@ def section(table: Table) -> str:
     sentences.append(f"Cases that miss their target: {table.count(MISSED)} of {len(rows)}.")
     if table.missing:
         sentences.append(f"Not installed: {', '.join(table.missing)}.")
-    return "\n\n".join([f"## {table.job}", " ".join(sentences), grid(rows)])
+    details = [row.details for row in table.rows if isinstance(row, Bound) and row.details]
+    grids = [grid(each) for each in (rows, details) if each]
+    return "\n\n".join([f"## {table.job}", " ".join(sentences), *grids])
 
 
 def write(folder: Path, heading: str, charted: bool) -> Path:

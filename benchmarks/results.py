@@ -88,6 +88,7 @@ class Bound:
     measured: float
     limit: float
     note: str = ""
+    details: dict[str, str] = field(default_factory=dict)  # a row of a second table
 
     @property
     def verdict(self) -> str:

@@ -43,6 +43,7 @@ JOBS = {
     "corners": Job("corners", "DataFrames, rehearsal, 2²⁰ columns", takes_shapes=False),
     "jacobian": Job("corners", "jacobian on one row"),
     "exported_c": Job("exported", "Exported C"),
+    "defaults": Job("defaults", "Learners with no settings", takes_shapes=False),
     "limits": Job("limits", "Import, Ctrl-C and memory", threads=2, takes_shapes=False),
 }
 
