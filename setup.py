@@ -1,7 +1,8 @@
 """Builds the one kernel source for each instruction set and real type.
 
-BPCORE_CHECKED=1 turns Cython's checks back on. CC and CFLAGS work as usual;
-CFLAGS=-DBP_ONE_LANE builds without vectors.
+BPCORE_CHECKED=1 turns Cython's checks back on. CC chooses the compiler, and CFLAGS adds flags:
+-g keeps debugging information, and -DBP_ONE_LANE builds without vectors. An -O level there has no
+effect, since many environments set -O2 unasked and the kernels are tuned for -O3.
 """
 
 import os
@@ -19,7 +20,9 @@ CORE = Path("src/bpcore")
 CHECKED = os.environ.get("BPCORE_CHECKED") == "1"
 
 # No -ffast-math: it breaks the NaN checks, and can switch a whole process to flush-to-zero.
-FLAGS = ["-O1", "-g1"] if CHECKED else ["-O3", "-g0"]
+FLAGS = ["-O1" if CHECKED else "-O3"]
+if not any(flag.startswith("-g") for flag in os.environ.get("CFLAGS", "").split()):
+    FLAGS.append("-g1" if CHECKED else "-g0")  # Python's own flags ask for -g, which is slow
 FLAGS += ["-ffp-contract=fast", "-fno-math-errno", "-Wno-attributes", "-Wno-psabi"]
 KERNELS = {"baseline": []}
 if sysconfig.get_platform().endswith(("x86_64", "amd64")):
