@@ -29,8 +29,8 @@ class Traces:
 
     def arrays(self, thread: int) -> tuple[Array, Array]:
         """What an engine writes a thread's sample into."""
-        self._latest = self._of(thread)
-        return self._latest.values, self._latest.filled
+        trace = self._latest = self._of(thread)  # another thread may replace `_latest` at once
+        return trace.values, trace.filled
 
     def outputs(self, layer: int) -> Array | None:
         """Return a copy of this thread's last outputs, or another thread's if it has none."""
