@@ -1,5 +1,6 @@
 """Networks, data and comparisons that several test modules share."""
 
+import importlib.util
 import os
 import subprocess
 import sys
@@ -135,6 +136,26 @@ def assert_close(actual, expected, tolerance):
     """Equal to within `tolerance` of the largest value, which is how rounding errors scale."""
     scale = max(np.abs(expected).max(initial=0), 1e-3)
     np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance * scale)
+
+
+class Missing:
+    """Stands in for a package that is not installed, and skips each test that uses it."""
+
+    def __init__(self, name):
+        self._name = name
+
+    def __bool__(self):
+        return False
+
+    def __getattr__(self, attribute):
+        if attribute.startswith("_"):  # pytest inspects whatever a test module holds
+            raise AttributeError(attribute)
+        pytest.skip(f"needs {self._name}")
+
+
+def optional(name):
+    """Import a package that has no wheels for some Pythons."""
+    return importlib.import_module(name) if importlib.util.find_spec(name) else Missing(name)
 
 
 def run_python(code, **options):

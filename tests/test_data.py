@@ -5,12 +5,13 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
-from support import LEARNERS, OwnSteps, assert_close, data_for, small_network, snapshot
+from support import LEARNERS, OwnSteps, assert_close, data_for, optional, small_network, snapshot
 
 import bpnet
+
+pl = optional("polars")
 
 
 def unaligned(array):
@@ -123,8 +124,6 @@ BAD_INPUTS = {
     "strings: 'a' at row 290": spoiled(X, "a", object),
     "column 'name'": pd.DataFrame(X[:, :2]).assign(name="1"),
     "datetime": pd.DataFrame(X[:, :2]).assign(day=pd.Timestamp(0)),
-    "column 'day'.*Date": pl.DataFrame(X[:, :2]).with_columns(day=pl.date(2020, 1, 1)),
-    "column 'wait'": pl.DataFrame(X[:, :2]).with_columns(wait=pl.duration(days=1)),
     "complex": X + 0j,
     "ragged": [*X[:-1].tolist(), [1]],
     "masked": np.ma.masked_greater(X, 2),
@@ -132,6 +131,11 @@ BAD_INPUTS = {
     "transposing": X.T,
     "got shape": X[None],
 }
+if pl:
+    BAD_INPUTS |= {
+        "column 'day'.*Date": pl.DataFrame(X[:, :2]).with_columns(day=pl.date(2020, 1, 1)),
+        "column 'wait'": pl.DataFrame(X[:, :2]).with_columns(wait=pl.duration(days=1)),
+    }
 BAD_REST = {
     "no rows": {"inputs": X[:0], "targets": T[:0]},
     "300 rows, but targets has 299": {"targets": T[1:]},
@@ -221,7 +225,7 @@ def test_targets_may_miss_the_range_by_rounding(both):
 def test_a_sparse_matrix_with_wild_indices_is_refused():
     x = scipy.sparse.csr_array(np.eye(3))
     x.indices[0] = 10**9
-    with pytest.raises(ValueError, match="indices"):
+    with pytest.raises(ValueError, match=r"ind(ex|ices)"):
         small_network().compute(x)
 
 

@@ -6,7 +6,6 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import scipy.sparse
 from sklearn import clone, config_context, datasets, get_config, neural_network
@@ -14,10 +13,12 @@ from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.metrics import log_loss, recall_score
 from sklearn.preprocessing import scale
 from sklearn.utils.class_weight import compute_class_weight
+from support import optional
 
 import bpnet
 from bpnet.sklearn import MLPClassifier, MLPRegressor
 
+pl = optional("polars")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, Y = datasets.load_iris(return_X_y=True)
 X = scale(X)
@@ -311,10 +312,10 @@ def test_sparse_labels_follow_the_sparse_interface():
             assert isinstance(model.predict(X), kind)
 
 
-@pytest.mark.parametrize("kind", [pl.Date, pl.Datetime, pl.Duration, pl.Time])
+@pytest.mark.parametrize("kind", ["Date", "Datetime", "Duration", "Time"])
 def test_polars_dates_are_refused(kind):
     numbers = pl.DataFrame({"size": X[:, 0], "when": np.arange(150)})
-    dates = numbers.with_columns(pl.col("when").cast(kind))
+    dates = numbers.with_columns(pl.col("when").cast(getattr(pl, kind)))
     model = MLPRegressor(max_iter=1).fit(numbers, Y)
     for call in (
         lambda: model.fit(dates, Y),

@@ -7,13 +7,21 @@ import subprocess
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
-from support import ALL_FUNCTIONS, Softplus, assert_close, data_for, name_of, small_network
+from support import (
+    ALL_FUNCTIONS,
+    Softplus,
+    assert_close,
+    data_for,
+    name_of,
+    optional,
+    small_network,
+)
 
 import bpnet
 
+onnxruntime = optional("onnxruntime")
 needs_gcc = pytest.mark.skipif(not shutil.which("gcc"), reason="needs gcc")
 NAMES = ['quote" \\ */ ??/', "new\nline %s", "größe 1"]
 STRICT = [

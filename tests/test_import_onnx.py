@@ -6,13 +6,13 @@ import os
 import numpy as np
 import onnx
 import onnx.parser
-import onnxruntime
 import pandas as pd
 import pytest
-from support import ALL_FUNCTIONS, DATA, assert_close, data_for, peak_growth, run_python
+from support import ALL_FUNCTIONS, DATA, assert_close, data_for, optional, peak_growth, run_python
 
 import bpnet
 
+onnxruntime = optional("onnxruntime")
 RECORDED = json.loads((DATA / "onnx" / "outputs.json").read_text())
 NAMES = ['quote" \\', "new\nline", "größe"]
 SQUARE = "float[2, 2] w = {1, -2, 3, 0.5}"

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
-from support import OwnLearner
+from support import OwnLearner, optional
 
 import bpnet
 from bpnet._data.row_major import as_row_major
 from bpnet.sklearn import MLPClassifier
 
+pl = optional("polars")
 X = np.random.default_rng(0).integers(2, size=(4500, 70)).astype(float)
 Y = X[:, :3].sum(axis=1).astype(int)
 COLUMNS = {f"c{i}": column.copy() for i, column in enumerate(X.T)}

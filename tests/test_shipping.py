@@ -7,7 +7,6 @@ import zipfile
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 import pytest
 import scipy.sparse
@@ -18,11 +17,12 @@ from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import run_python, small_network
+from support import optional, run_python, small_network
 
 import bpnet
 from bpnet.sklearn import MLPClassifier, MLPRegressor, load
 
+onnxruntime = optional("onnxruntime")
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 X, Y = datasets.load_iris(return_X_y=True)
 FRAME = pd.DataFrame(X, columns=["array", "größe", "c", "d"])
