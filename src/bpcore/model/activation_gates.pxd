@@ -30,9 +30,9 @@ cdef inline vec gated_slope(vec z, Tail tail) noexcept nogil:
 
 cdef inline Tail sigmoid_tail(vec a, Fraction f, vec steepness) noexcept nogil:
     """For G(-a) = 1 / (1 + exp(t)), given the fraction of exp(-t), and dt/da."""
-    cdef vec power = fraction_value(f)
-    cdef vec value = power / (splat(1) + times_power_of_two(power, f.n))
-    return Tail(a, value, f.n, steepness * value * (splat(1) - times_power_of_two(value, f.n)))
+    cdef vec above = f.even + f.odd, power = times_power_of_two(splat(1), f.n)
+    cdef vec value = above / madd(power, above, f.even - f.odd)
+    return Tail(a, value, f.n, steepness * value * madd(-power, value, splat(1)))
 
 
 cdef inline Tail logistic_tail(vec z) noexcept nogil:

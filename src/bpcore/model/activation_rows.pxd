@@ -1,7 +1,7 @@
-# The two kinds of row in the table of activations, and the properties that a row can state.
+# The kinds of row in the table of activations, and the properties that a row can state.
 
 from bpcore.model.signals cimport MOST_OWN_VECTORS, Signals
-from bpcore.simd.vector cimport LANES, inlined, intp, load, real, splat, store, vec
+from bpcore.simd.vector cimport LANES, inlined, intp, load, padded, real, splat, store, vec
 
 cdef enum:
     # The backward pass reads the sums, so the outputs must not overwrite them.
@@ -63,6 +63,27 @@ cdef inline inlined elementwise(
     else:
         for i from 0 <= i < s.rows * s.stride by LANES:
             store(s.deltas + i, backward(load(s.errors + i), load(kept + i), parameter))
+
+
+cdef inline inlined costly_elementwise(
+    const ActivationRequest* request, ForwardFormula forward, BackwardFormula backward,
+    int properties,
+) noexcept nogil:
+    """The same, for formulas so long that it pays to skip the gaps between rows."""
+    if request.action == DESCRIBE:
+        elementwise(request, forward, backward, properties)
+        return
+    cdef Signals s = request.signals[0]
+    cdef ActivationRequest part = ActivationRequest(request.action, request.activation, &s)
+    cdef intp parts = 1, stride = s.stride, width = padded(request.activation.neurons)
+    if stride > width:
+        parts, s.rows, s.stride = s.rows, 1, width
+    for _ in range(parts):
+        elementwise(&part, forward, backward, properties)
+        s.sums += stride
+        s.outputs += stride
+        s.errors += stride
+        s.deltas += stride
 
 
 cdef inline inlined with_own_loops(

@@ -8,7 +8,8 @@ from bpcore.model.activation_gates cimport (
 from bpcore.model.activation_norm cimport SHIFTS, normalize, normalize_backward
 from bpcore.model.activation_rows cimport (
     BACKWARD, BY_ROWS, DESCRIBE, FORWARD, GIVES_PROBABILITIES, HAS_INNER, HAS_PIECES,
-    NEEDS_SCRATCH, NEEDS_SUMS, Action, Activation, ActivationRequest, elementwise, with_own_loops,
+    NEEDS_SCRATCH, NEEDS_SUMS, Action, Activation, ActivationRequest, costly_elementwise,
+    elementwise, with_own_loops,
 )
 from bpcore.model.signals cimport Signals, store_within
 from bpcore.model.table cimport Selector, by_name, by_number, selects
@@ -28,15 +29,15 @@ cdef inline inlined activation_table(Selector* s, const ActivationRequest* r) no
     if s.current == s.wanted:
         return
     if selects(s, "gelu"):
-        elementwise(r, gelu, gelu_backward, NEEDS_SUMS)
+        costly_elementwise(r, gelu, gelu_backward, NEEDS_SUMS)
     elif selects(s, "tanh_gelu"):
-        elementwise(r, tanh_gelu, tanh_gelu_backward, NEEDS_SUMS)
+        costly_elementwise(r, tanh_gelu, tanh_gelu_backward, NEEDS_SUMS)
     elif selects(s, "silu"):
-        elementwise(r, silu, silu_backward, NEEDS_SUMS)
+        costly_elementwise(r, silu, silu_backward, NEEDS_SUMS)
     elif selects(s, "elu"):
-        elementwise(r, elu, elu_backward, NEEDS_SUMS)
+        costly_elementwise(r, elu, elu_backward, NEEDS_SUMS)
     elif selects(s, "softplus"):
-        elementwise(r, softplus, softplus_backward, NEEDS_SUMS)
+        costly_elementwise(r, softplus, softplus_backward, NEEDS_SUMS)
     elif selects(s, "layer_norm"):
         with_own_loops(
             r, layer_norm, layer_norm_backward, BY_ROWS | NEEDS_SUMS | NEEDS_SCRATCH | HAS_INNER, 2
