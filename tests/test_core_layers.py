@@ -14,6 +14,7 @@ LAYERS = [
     {"data"},
     {"model"},
     {"per_sample", "batch"},
+    {"lanes"},
     {"binding"},
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}

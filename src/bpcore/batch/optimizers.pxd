@@ -55,7 +55,17 @@ cdef struct OptimizerSteps:
     OptimizerStep with_decay, without_decay, with_l1
 
 
-ctypedef vec (*UpdateFormula)(const OptimizerStep* s, intp at, vec w, vec g) noexcept nogil
+# A step as the formulas see it. Its lanes are all alike, unless each holds another network.
+cdef struct VectorStep:
+    vec scale, l2, rate, epsilon
+    vec momentum, beta2, one_minus_momentum, one_minus_beta2
+    vec shrink
+    real* parameters
+    real* first
+    real* second
+
+
+ctypedef vec (*UpdateFormula)(const VectorStep* s, intp at, vec w, vec g) noexcept nogil
 ctypedef void (*Adjustment)(Coefficients* c, const Rule* rule, int64_t time) noexcept nogil
 
 
@@ -66,7 +76,7 @@ cdef struct OptimizerRequest:
     Coefficients* coefficients
     const Rule* rule
     int64_t time
-    const OptimizerStep* step
+    const VectorStep* step
     const Matrix* errors
     intp at, stride
 
@@ -85,20 +95,20 @@ cdef inline inlined optimizer_table(Selector* s, const OptimizerRequest* r) noex
         optimizer_row(r, rprop, NULL, 2)
 
 
-cdef inline vec gradient_descent(const OptimizerStep* s, intp _at, vec w, vec g) noexcept nogil:
-    return madd(splat(-s.rate), g, w)
+cdef inline vec gradient_descent(const VectorStep* s, intp _at, vec w, vec g) noexcept nogil:
+    return madd(-s.rate, g, w)
 
 
-cdef inline vec classical_momentum(const OptimizerStep* s, intp at, vec w, vec g) noexcept nogil:
-    cdef vec velocity = madd(splat(s.momentum), load(s.first + at), g)
+cdef inline vec classical_momentum(const VectorStep* s, intp at, vec w, vec g) noexcept nogil:
+    cdef vec velocity = madd(s.momentum, load(s.first + at), g)
     store(s.first + at, velocity)
-    return madd(splat(-s.rate), velocity, w)
+    return madd(-s.rate, velocity, w)
 
 
-cdef inline vec nesterov_momentum(const OptimizerStep* s, intp at, vec w, vec g) noexcept nogil:
-    cdef vec velocity = madd(splat(s.momentum), load(s.first + at), g)
+cdef inline vec nesterov_momentum(const VectorStep* s, intp at, vec w, vec g) noexcept nogil:
+    cdef vec velocity = madd(s.momentum, load(s.first + at), g)
     store(s.first + at, velocity)
-    return madd(splat(-s.rate), madd(splat(s.momentum), velocity, g), w)
+    return madd(-s.rate, madd(s.momentum, velocity, g), w)
 
 
 cdef inline void adjust_for_velocity(
@@ -108,13 +118,13 @@ cdef inline void adjust_for_velocity(
         c.scale, c.l2, c.rate = c.scale * c.rate, c.l2 * c.rate, 1
 
 
-cdef inline vec adam(const OptimizerStep* s, intp at, vec w, vec g) noexcept nogil:
-    cdef vec mean = madd(splat(s.momentum), load(s.first + at), splat(s.one_minus_momentum) * g)
-    cdef vec square = madd(splat(s.beta2), load(s.second + at), splat(s.one_minus_beta2) * g * g)
+cdef inline vec adam(const VectorStep* s, intp at, vec w, vec g) noexcept nogil:
+    cdef vec mean = madd(s.momentum, load(s.first + at), s.one_minus_momentum * g)
+    cdef vec square = madd(s.beta2, load(s.second + at), s.one_minus_beta2 * g * g)
     store(s.first + at, mean)
     store(s.second + at, square)
-    cdef vec direction = quotient(mean, square_root(square) + splat(s.epsilon))
-    return madd(splat(-s.rate), direction, splat(s.shrink) * w)
+    cdef vec direction = quotient(mean, square_root(square) + s.epsilon)
+    return madd(-s.rate, direction, s.shrink * w)
 
 
 cdef inline void correct_adam_bias(Coefficients* c, const Rule* rule, int64_t time) noexcept nogil:
@@ -124,7 +134,7 @@ cdef inline void correct_adam_bias(Coefficients* c, const Rule* rule, int64_t ti
         c.epsilon *= correction
 
 
-cdef inline vec rprop(const OptimizerStep* s, intp at, vec w, vec g) noexcept nogil:
+cdef inline vec rprop(const VectorStep* s, intp at, vec w, vec g) noexcept nogil:
     """iRprop−."""
     cdef vec agreement = by_sign(g, load(s.first + at), -load(s.first + at))
     cdef vec size = load(s.second + at)
@@ -149,14 +159,14 @@ cdef inline inlined optimizer_row(
 
 
 cdef inline inlined move_vector(
-    UpdateFormula formula, const OptimizerStep* s, intp at, vec errors
+    UpdateFormula formula, const VectorStep* s, intp at, vec errors
 ) noexcept nogil:
     cdef vec w = load(s.parameters + at)
-    store(s.parameters + at, formula(s, at, w, madd(splat(s.scale), errors, splat(s.l2) * w)))
+    store(s.parameters + at, formula(s, at, w, madd(s.scale, errors, s.l2 * w)))
 
 
 cdef inline inlined move_block(
-    UpdateFormula formula, OptimizerStep step, Matrix errors, intp at, intp stride
+    UpdateFormula formula, VectorStep step, Matrix errors, intp at, intp stride
 ) noexcept nogil:
     cdef intp row, i, last = last_vector(errors.columns)
     cdef vec mask = tail_mask(errors.columns)
@@ -210,13 +220,24 @@ cdef inline void prepare_steps(
     steps.with_l1.l1_step = <real>(rule.rate * rule.input_l1)
 
 
+cdef inline inlined apply_vector_step(
+    Optimizer optimizer, const VectorStep* step, const Matrix* errors, intp at, intp stride
+) noexcept nogil:
+    cdef Selector selector = by_number(optimizer.row)
+    cdef OptimizerRequest request = OptimizerRequest(NULL, NULL, NULL, 0, step, errors, at, stride)
+    optimizer_table(&selector, &request)
+
+
 cdef inline outlined apply_step(
     const OptimizerStep* step, const Matrix* errors, intp at, intp stride
 ) noexcept nogil:
     """Move the parameters that start `at`, and whose rows are `stride` apart."""
-    cdef Selector selector = by_number(step.optimizer.row)
-    cdef OptimizerRequest request = OptimizerRequest(NULL, NULL, NULL, 0, step, errors, at, stride)
-    optimizer_table(&selector, &request)
+    cdef VectorStep vectors = VectorStep(
+        splat(step.scale), splat(step.l2), splat(step.rate), splat(step.epsilon),
+        splat(step.momentum), splat(step.beta2), splat(step.one_minus_momentum),
+        splat(step.one_minus_beta2), splat(step.shrink), step.parameters, step.first, step.second,
+    )
+    apply_vector_step(step.optimizer, &vectors, errors, at, stride)
     if step.l1_step:
         soft_threshold(
             Matrix(step.parameters + at, errors.rows, errors.columns, stride), step.l1_step

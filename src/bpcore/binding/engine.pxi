@@ -59,6 +59,7 @@ include "users_loss.pxi"
 include "arguments.pxi"
 include "sample.pxi"
 include "scope.pxi"
+include "lanes.pxi"
 
 
 @cython.final
@@ -272,6 +273,9 @@ cdef class Engine:
             if not all_blocks_finite(&self.network, memory + array * self.network.buffer_size):
                 return NAN
         return loss if all_blocks_finite(&self.network, self.network.parameters) else NAN
+
+    def lanes(self, objective):
+        return Lanes(self, objective)
 
     def compute(self, inputs, outputs):
         cdef Source source = as_source(inputs, self.inputs, self.input_scaling)

@@ -25,6 +25,7 @@ ctypedef void (*Callback)(
 cdef struct Objective:
     int row  # in the table
     bint fused
+    bint by_rows  # it needs to know which outputs form a row
     real parameter  # Huber's delta, the quantile, or the most that −log(y) counts for
     const double* parameters  # the same for each output, where a loss takes several
     TargetLimits limits
@@ -179,7 +180,7 @@ cdef inline inlined for_each_output(
     const LossRequest* request, LossFormula formula, bint fused
 ) noexcept nogil:
     if request.describes:
-        request.objective.fused = fused
+        request.objective.fused, request.objective.by_rows = fused, False
         return
     cdef Signals s = request.signals[0]
     cdef real* errors = s.deltas if fused else s.errors
@@ -198,7 +199,7 @@ cdef inline inlined for_each_row(
     const LossRequest* request, LossPass run, bint fused
 ) noexcept nogil:
     if request.describes:
-        request.objective.fused = fused
+        request.objective.fused, request.objective.by_rows = fused, True
     else:
         run(request.objective, request.signals[0], request.targets, request.losses)
 

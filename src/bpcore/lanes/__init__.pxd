@@ -1,0 +1,1 @@
+# Many tiny networks of one shape at once, one in each vector lane.

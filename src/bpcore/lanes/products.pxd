@@ -1,0 +1,79 @@
+# The product of two matrices whose every element is a vector, with a network in each lane.
+# Nothing is summed across lanes, so no size has to fill a vector.
+
+from bpcore.simd.vector cimport (
+    LANES, REGISTERS, empty_sum, inlined, intp, load, madd, outlined, real, store, vec,
+)
+
+cdef enum:
+    TALLEST = REGISTERS // 8  # of a tile that is four wide
+    WIDEST = 8  # for a single row, which needs this many sums under way to hide their latency
+
+
+# The strides count vectors.
+cdef struct Factor:
+    const real* values
+    intp stride, depth_stride
+
+
+# result[row, column] = start[row, column] + Σ left[row, k] × right[column, k]
+cdef struct LaneProduct:
+    real* result  # its rows have no padding
+    const real* start  # NULL for zeros
+    intp start_stride
+    Factor left, right
+    intp rows, columns, depth
+
+
+cdef inline inlined multiply_tile(
+    const LaneProduct* p, intp row, intp column, int height, int width
+) noexcept nogil:
+    cdef vec[TALLEST][WIDEST] sums
+    cdef const real* left = p.left.values + row * p.left.stride * LANES
+    cdef const real* right = p.right.values + column * p.right.stride * LANES
+    cdef real* result = p.result + (row * p.columns + column) * LANES
+    cdef intp i, j, result_stride = p.columns
+    for i in range(height):
+        for j in range(width):
+            sums[i][j] = empty_sum()
+            if p.start != NULL:
+                sums[i][j] = load(p.start + ((row + i) * p.start_stride + column + j) * LANES)
+    for _ in range(p.depth):
+        for i in range(height):
+            for j in range(width):
+                sums[i][j] = madd(
+                    load(left + i * p.left.stride * LANES),
+                    load(right + j * p.right.stride * LANES),
+                    sums[i][j],
+                )
+        left += p.left.depth_stride * LANES
+        right += p.right.depth_stride * LANES
+    for i in range(height):
+        for j in range(width):
+            store(result + (i * result_stride + j) * LANES, sums[i][j])
+
+
+cdef inline inlined multiply_rows(const LaneProduct* p, intp row, int height) noexcept nogil:
+    cdef intp column = 0
+    while height == 1 and column + WIDEST <= p.columns:
+        multiply_tile(p, row, column, 1, WIDEST)
+        column += WIDEST
+    while column + 4 <= p.columns:
+        multiply_tile(p, row, column, height, 4)
+        column += 4
+    if column + 2 <= p.columns:
+        multiply_tile(p, row, column, height, 2)
+        column += 2
+    if column < p.columns:
+        multiply_tile(p, row, column, height, 1)
+
+
+cdef inline outlined multiply_lanes(const LaneProduct* product) noexcept nogil:
+    cdef LaneProduct p = product[0]  # a copy, which the stores cannot change
+    cdef intp row = 0
+    while row + TALLEST <= p.rows:
+        multiply_rows(&p, row, TALLEST)
+        row += TALLEST
+    while row < p.rows:
+        multiply_rows(&p, row, 1)
+        row += 1
