@@ -181,6 +181,34 @@ def peak_growth(setup, code):
     return 1024 * int(run_python("\n".join(map(textwrap.dedent, parts))))
 
 
+def interrupted(call, at=None, error=KeyboardInterrupt):
+    """Raise `error` before the `at`-th line that bpnet runs. Return how many lines ran."""
+    lines = 0
+
+    def trace(frame, event, argument):
+        nonlocal lines
+        if not frame.f_globals.get("__name__", "").startswith("bpnet"):
+            return None
+        lines += event == "line"
+        if lines == at and event == "line":
+            raise error
+        return trace
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        call()
+    except error:
+        pass
+    finally:
+        sys.settrace(earlier)
+    return lines
+
+
+def random_points(call):
+    return np.random.default_rng(0).integers(1, interrupted(call) + 1, 120).tolist()
+
+
 class Design(NamedTuple):
     functions: list
     sizes: list

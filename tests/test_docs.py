@@ -67,6 +67,7 @@ LESSONS = {
     "local_minima": (r"(\d+)% of", lambda once, restarted: once < 90 and restarted > 95),
     "vanishing_gradient": (r"accuracy (\d+)%", lambda sigmoid, relu: sigmoid < 20 and relu > 90),
     "overfitting": (r"(\S+) on the test", lambda plain, *cured: min(cured) > plain + 0.3),
+    "learning_rate": (r"error ([\d.]+)", lambda low, best, high: best < min(low, high) / 3),
     "forgetting": (r"(\d+)% after", lambda plain, rehearsed: plain < 30 and rehearsed > 85),
     "q_learning": (r"(\d+) steps", lambda first, last: first < 40 and last > 120),
     "autoencoder": (r"(\d+)% of", lambda variance, accuracy: variance > 75 and accuracy > 85),

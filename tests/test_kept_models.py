@@ -5,13 +5,21 @@ import functools
 import gc
 import itertools
 import pickle
-import sys
 import weakref
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import LEARNERS, XOR, OwnLearner, OwnSteps, peak_growth, snapshot
+from support import (
+    LEARNERS,
+    XOR,
+    OwnLearner,
+    OwnSteps,
+    interrupted,
+    peak_growth,
+    random_points,
+    snapshot,
+)
 
 import bpnet
 from bpnet.sklearn import MLPClassifier, MLPRegressor
@@ -188,34 +196,6 @@ def test_target_columns_in_another_order_are_refused(both):
             call(X, swapped)
     with pytest.raises(ValueError, match="targets have columns in another order"):
         teacher.run(X[0], swapped.iloc[0])
-
-
-def interrupted(call, at=None, error=KeyboardInterrupt):
-    """Raise `error` before the `at`-th line that bpnet runs. Return how many lines ran."""
-    lines = 0
-
-    def trace(frame, event, argument):
-        nonlocal lines
-        if not frame.f_globals.get("__name__", "").startswith("bpnet"):
-            return None
-        lines += event == "line"
-        if lines == at and event == "line":
-            raise error
-        return trace
-
-    earlier = sys.gettrace()
-    sys.settrace(trace)
-    try:
-        call()
-    except error:
-        pass
-    finally:
-        sys.settrace(earlier)
-    return lines
-
-
-def random_points(call):
-    return np.random.default_rng(0).integers(1, interrupted(call) + 1, 120).tolist()
 
 
 def is_among(value, candidates):

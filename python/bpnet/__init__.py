@@ -51,7 +51,7 @@ from bpnet._parts.losses import (
     SquaredLoss,
 )
 from bpnet._training.history import History
-from bpnet._training.train import train
+from bpnet._training.train import train, train_many
 
 _sys.modules.update(dict.fromkeys(_VERSION_1_MODULES, _sys.modules[__name__]))
 
@@ -109,4 +109,5 @@ __all__ = [
     "set_threads",
     "show_config",
     "train",
+    "train_many",
 ]

@@ -11,10 +11,14 @@ from typing import Any
 import numpy as np
 
 from bpnet._basics.errors import diverged
-from bpnet._basics.types import Data
+from bpnet._basics.types import Array, Data
 from bpnet._data.arrays import Sparse
 from bpnet._data.samples import Samples
 from bpnet._files.registry import name_of
+from bpnet._kernels.interface import Rule
+from bpnet._kernels.lanes import SampleRule
+from bpnet._learners.batch import BatchTeacher
+from bpnet._learners.per_sample import PerSampleTeacher
 from bpnet._learners.protocol import Learner, check_learner
 from bpnet._learners.teacher import Teacher
 from bpnet._model.network import state_of
@@ -83,6 +87,51 @@ class Handle:
 
         # It runs without the lock, since it may hand the network to threads of its own.
         return lambda samples: self.snapshot().unless_it_raises(lambda: learn(samples))
+
+    def plain_rule(self) -> Rule | SampleRule | None:
+        """Return the rule, if an epoch consists of nothing but its formula."""
+        teacher = self._teacher
+        if not self.is_built_in or "run_epoch" in vars(self.learner):
+            return None
+        # A rule that insists on one form does so because it cannot bear other rounding.
+        if isinstance(teacher, PerSampleTeacher) and teacher._form == "auto":
+            return SampleRule(teacher.learning_rate, teacher._momentum)
+        if isinstance(teacher, BatchTeacher):
+            rule = teacher._rule()
+            return None if rule.dropout or rule.input_l1 or rule.clip_norm < math.inf else rule
+        return None
+
+    def places(self) -> list[Array]:
+        """For each buffer of a plain rule and its network, list the elements that hold values."""
+        layout, (values, *errors) = self.state.layout, self.memories[0].buffers
+        offsets = np.arange(max(layout.size, layout.trace_size))
+        public = np.concatenate([block.view(offsets).ravel() for block in layout.blocks])
+        arrays = np.arange(0, len(values), layout.size)[:, None] + public
+        deltas = np.concatenate([plan.traced_sums(offsets) for plan in layout.plans])
+        return [public, arrays.ravel(), *[deltas] * len(errors)]
+
+    def read_values(self, places: list[Array]) -> tuple[Array, int]:
+        """Return the values at these `places`, and the number of steps that were taken."""
+        with self.state.guard.lock:
+            parts = [buffer[at] for buffer, at in zip(self._buffers(), places, strict=True)]
+            return np.concatenate(parts), self.memories[0].record.get("steps", 0)
+
+    def write_values(self, places: list[Array], values: Array, steps: int, rows: Samples) -> None:
+        """Take on what `read_values` returned, as it has become by learning from `rows`."""
+
+        def write() -> None:
+            start = 0
+            for buffer, at in zip(self._buffers(), places, strict=True):
+                buffer[at] = values[start : start + len(at)]
+                start += len(at)
+            if "steps" in self.memories[0].record:
+                self.memories[0].update(steps=steps)
+            self.state.note_learning(rows)
+
+        self.state.guard.transaction(write, self.owners)
+
+    def _buffers(self) -> list[Array]:
+        return [self.state.parameters, *self.memories[0].buffers]
 
     def restart(self, rng: np.random.Generator) -> None:
         """Draw new weights for the layers that learn, and forget all about the old ones."""

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from bpnet._data.scaling import Columns, is_badly_scaled
 from bpnet._learners.handle import Handle
 from bpnet._model.computing import compute
 from bpnet._model.state import ModelState
+from bpnet._parts.losses import Objective
 
 _BLOCK_ROWS = 4096
 # A network must remove this share of a constant prediction's loss to count as better.
@@ -53,14 +56,17 @@ class Target:
     def __init__(self, error: float, handle: Handle, samples: Samples) -> None:
         self.error, self._handle, self._samples = error, handle, samples
 
-    def may_be_met(self, epoch_error: float) -> bool:
-        """Go by an epoch's own error, which was summed while the weights were still changing."""
+    def threshold(self) -> float:
+        """Return the most that an epoch's own error can be when the target may be met.
+
+        That error was summed while the weights were still changing, so `is_met` has the last word.
+        """
         state = self._handle.state
         if state.record.train_scaled_targets and (scaling := state.schema.output_scaling):
-            least = scaling.scale.min()
-            degrees = self._handle.objective().loss.degrees
-            return not degrees or epoch_error * min(least**k for k in degrees) <= self.error
-        return epoch_error <= self.error
+            least, degrees = scaling.scale.min(), self._handle.objective().loss.degrees
+            with np.errstate(all="ignore"):
+                return max((float(self.error / least**k) for k in degrees), default=math.inf)
+        return self.error
 
     def present_error(self) -> float:
         handle, samples, state = self._handle, self._samples, self._handle.state
@@ -76,41 +82,81 @@ class Target:
         return self.present_error() <= self.error
 
 
-def failure_to_learn(
-    handle: Handle, samples: Samples, errors: list[float], only_if_stuck: bool
-) -> str | None:
-    """If the network does no better than a constant on the training rows, say why that may be."""
-    state, numbers = handle.state, samples.row_numbers()
-    if samples.weights is not None:
-        numbers = numbers[samples.weights[numbers] > 0]
-    if len(numbers) > _BLOCK_ROWS:  # the seed is fixed, so that the verdict is too
-        numbers = np.sort(np.random.default_rng(0).choice(numbers, _BLOCK_ROWS, replace=False))
-    given = _outputs(state, samples, numbers), _targets(state, samples, numbers)
-    y, targets = (prepare(each, state.schema.output_scaling, np.dtype(float)) for each in given)
-    if handle.objective().kind == "callback":  # nobody knows its best constant
-        is_stuck = _is_constant(y) and not _is_constant(targets)
-        return _likely_cause(state, samples, numbers, errors) if is_stuck else None
-    if only_if_stuck and not _is_constant(y):
-        return None
-    weights = np.broadcast_to(_weights(samples, numbers), y.shape)
-    totals = np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
-    mean = (weights * np.where(weights, targets, 0)).sum(axis=0) / totals
-    targets = np.where(weights, targets, mean)
+class Baseline:
+    """How well a constant does on the training rows, for models with one loss and one scaling."""
 
-    def loss(outputs: Array) -> float:
-        return _summed_loss(handle, samples, numbers, np.broadcast_to(outputs, y.shape), targets)
+    def __init__(self, handle: Handle, samples: Samples) -> None:
+        numbers = samples.row_numbers()
+        if samples.weights is not None:
+            numbers = numbers[samples.weights[numbers] > 0]
+        if len(numbers) > _BLOCK_ROWS:  # the seed is fixed, so that the verdict is too
+            numbers = np.sort(np.random.default_rng(0).choice(numbers, _BLOCK_ROWS, replace=False))
+        self._samples, self._numbers, self._first = samples.only(numbers), numbers, handle
+        self._targets = _scaled(handle.state, _targets(handle.state, samples, numbers))
 
-    # The best constant is the mean under some losses, and a quantile under others.
-    quantiles = np.quantile(targets, np.linspace(0.05, 0.95, 7), axis=0)
-    if state.layout.activations[-1].is_distribution:
-        quantiles = quantiles[:0]
-    elif (each := handle.objective().parameters) is not None:
-        quantiles = np.quantile(targets[:, 0], each)[None]
-    constant = min(map(loss, [mean, *quantiles]))
-    room = constant - loss(targets)  # some losses are not zero at a perfect fit
-    if not (not _is_constant(targets, 1e-15) and loss(y) >= constant - _LEAST_GAIN * room):
-        return None
-    return _likely_cause(state, samples, numbers, errors)
+    @cached_property
+    def _loss_to_beat(self) -> float:
+        handle, samples, numbers = self._first, self._samples, self._numbers
+        objective = handle.objective()
+        weights = np.broadcast_to(_weights(samples, numbers), self._targets.shape)
+        totals = np.maximum(weights.sum(axis=0), np.finfo(float).tiny)
+        mean = (weights * np.where(weights, self._targets, 0)).sum(axis=0) / totals
+        targets = np.where(weights, self._targets, mean)
+        if _is_constant(targets, 1e-15):
+            return math.inf
+
+        def loss(outputs: Array) -> float:
+            y = np.broadcast_to(outputs, targets.shape)
+            return _summed_loss(handle, samples, numbers, y, targets)
+
+        # The best constant is the mean under some losses, and a quantile under others.
+        constants = [mean]
+        if objective.parameters is not None:
+            constants.append(np.quantile(targets[:, 0], objective.parameters))
+        elif not (objective.kind == "squared" or handle.state.schema.takes_labels):
+            constants += list(np.quantile(targets, np.linspace(0.05, 0.95, 7), axis=0))
+        constant = min(map(loss, constants))
+        room = constant - loss(targets)  # some losses are not zero at a perfect fit
+        return constant - _LEAST_GAIN * room
+
+    def is_unbeaten_by(self, handle: Handle, only_if_stuck: bool) -> bool:
+        state, objective = handle.state, handle.objective()
+        is_own_loss = objective.kind == "callback"  # nobody knows its best constant
+        if only_if_stuck or is_own_loss:
+            outputs = _scaled(state, _outputs(state, self._samples, self._numbers))
+            if not _is_constant(outputs):
+                return False
+        if is_own_loss:
+            return not _is_constant(self._targets)
+        return state.error(self._samples, objective) >= self._loss_to_beat
+
+    def likely_cause(self, state: ModelState, errors: list[float]) -> str:
+        return _likely_cause(state, self._samples, self._numbers, errors)
+
+
+class Baselines:
+    """Gives runs the same baseline where they can share one."""
+
+    def __init__(self) -> None:
+        self._found: dict[Hashable, Baseline] = {}
+
+    def for_run(self, handle: Handle, samples: Samples) -> Baseline:
+        state, objective = handle.state, handle.objective()
+        output = state.layout.plans[-1].formula or id(state)
+        key = id(samples), id(state.schema.output_scaling), output, entry_of(objective)
+        if key not in self._found:
+            self._found[key] = Baseline(handle, samples)
+        return self._found[key]
+
+
+def entry_of(objective: Objective) -> Hashable:
+    """Return a value that is equal for objectives that the engines compute alike."""
+    parameters = None if objective.parameters is None else objective.parameters.tobytes()
+    return *objective[1:-1], parameters
+
+
+def _scaled(state: ModelState, outputs: Array) -> Array:
+    return prepare(outputs, state.schema.output_scaling, np.dtype(float))
 
 
 def _is_constant(outputs: Array, tolerance: float = 1e-4) -> bool:

@@ -48,7 +48,9 @@ class Scaler:
             for name, (matrix, scaling) in ends.items()
             if matrix is not None and not (automatic and (scaling or isinstance(matrix, Sparse)))
         }
-        if not wanted or (automatic and not state.is_as_drawn()):
+        if all(self._measured.get(name, True) is None for name in wanted):
+            return None, None  # there is nothing to scale, or it needed none for an earlier model
+        if automatic and not state.is_as_drawn():
             return None, None
         found = {name: self._measure(name, matrix) for name, matrix in wanted.items()}
         return found.get("inputs"), found.get("targets")

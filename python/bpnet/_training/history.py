@@ -7,7 +7,7 @@ from typing import Any, Literal
 from bpnet._basics.types import Array
 from bpnet._learners.protocol import Learner
 
-StopReason = Literal["epochs", "target_error", "patience", "callback", "converged"]
+StopReason = Literal["epochs", "target_error", "patience", "callback", "converged", "diverged"]
 
 
 class History:
@@ -20,12 +20,12 @@ class History:
     best_epoch : int or None
         The index of the lowest validation error, or else of the lowest error. It is None if
         no epoch did better on the validation rows than the starting weights.
-    stop_reason : {"epochs", "target_error", "patience", "callback", "converged"}
-        None while training goes on.
+    stop_reason : {"epochs", "target_error", "patience", "callback", "converged", "diverged"}
+        None while training goes on. Only `train_many` gives "diverged", where `train` raises.
     validation_rows : vector of row numbers, or None
         The rows that were held out, if `validation` was a fraction.
     learner : Learner
-        The one that is being trained, which during restarts is a copy of yours.
+        The one that is being trained, which during restarts or on an executor is a copy of yours.
     """
 
     def __init__(self, learner: Learner, validation_rows: Array | None = None) -> None:

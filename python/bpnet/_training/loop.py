@@ -31,13 +31,21 @@ def run_epochs(
     epochs: int,
     shuffle: Callable[[Array], None] | None,
     progress: bool | None = False,
+    first_epoch: int = 0,
 ) -> None:
-    """Call `learn` until the policy stops it, and let the policy finish however the loop ends."""
+    """Call `learn` until the policy stops it, and let the policy finish however the loop ends.
+
+    From `first_epoch` on, the rows come in the orders that a run from the start would have had.
+    """
     if shuffle is not None:
         order = rows.row_numbers().copy()
         rows = rows.only(order)
+        for _ in range(first_epoch):
+            shuffle(order)
     try:
-        for epoch in with_progress(range(epochs), epochs, "epoch", progress):
+        for epoch in with_progress(
+            range(first_epoch, epochs), epochs - first_epoch, "epoch", progress
+        ):
             raise_if_cancelled()
             if shuffle is not None:
                 shuffle(order)

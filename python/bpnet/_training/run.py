@@ -8,16 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bpnet._basics.types import Data
+from bpnet._basics.errors import DivergenceError
+from bpnet._basics.types import Array, Data
 from bpnet._data.samples import Samples
 from bpnet._learners.handle import Handle
-from bpnet._training.assessment import Target, failure_to_learn
+from bpnet._training.assessment import Target
 from bpnet._training.history import History, StopReason
 from bpnet._training.loop import run_epochs
 from bpnet._training.schedule import Factor, Schedule
 from bpnet._training.validation import Validation
-
-_FEW_EPOCHS = 20
 
 
 class Plan(NamedTuple):
@@ -47,14 +46,22 @@ class Run:
         if plan.target_error is not None:
             self.target = Target(plan.target_error, handle, plan.training)
 
-    def go(self, rng: np.random.Generator, progress: bool | None = False) -> None:
-        plan, handle = self.plan, self.handle
-        learn = handle.epoch_on(*plan.data, plan.training)
-        if self.validation is not None:
+    def go(self, rng: np.random.Generator, progress: bool | None) -> BaseException | None:
+        """Run the epochs that the history does not have yet. A divergence is returned."""
+        plan, done = self.plan, len(self.history.errors)
+        learn = self.handle.epoch_on(*plan.data, plan.training)
+        if self.validation is not None and self.validation.best.snapshot is None:
             self.validation.offer(self.validation.error(), None)
+        shuffle = self.shuffle_with(rng)
+        try:
+            run_epochs(learn, plan.training, self, plan.epochs, shuffle, progress, done)
+        except DivergenceError as error:
+            return error.with_traceback(None)  # which would keep the run's snapshots alive
+        return None
+
+    def shuffle_with(self, rng: np.random.Generator) -> Callable[[Array], None] | None:
         # A full-batch rule sums over all the rows, so their order only slows the reading.
-        shuffle = rng.shuffle if plan.shuffle and not handle.full_batch else None
-        run_epochs(learn, plan.training, self, plan.epochs, shuffle, progress)
+        return rng.shuffle if self.plan.shuffle and not self.handle.full_batch else None
 
     @property
     def score(self) -> float:
@@ -77,8 +84,35 @@ class Run:
             history.best_epoch = validation.best.epoch
         elif history.best_epoch is None or errors[-1] < errors[history.best_epoch]:
             history.best_epoch = epoch
-        history.stop_reason = self._reason_to_stop(epoch)
-        return history.stop_reason is not None
+        return self.decide()
+
+    def catch_up(self, errors: list[float], validation_errors: list[float]) -> None:
+        """Note the mean errors of epochs that were run apart from the learner, in lanes."""
+        history, validation, first = self.history, self.validation, len(self.history.errors)
+        if not errors:
+            return
+        scores = validation_errors or errors
+        least = min(scores)
+        if validation is not None:
+            if least < validation.best.score:
+                validation.note_best(least, first + scores.index(least))
+            history.best_epoch = validation.best.epoch
+            history.validation_errors[first:] = validation_errors
+        elif history.best_epoch is None or least < (history.errors + errors)[history.best_epoch]:
+            history.best_epoch = first + scores.index(least)
+        history.errors += errors  # last, so that an interrupted call is made again
+
+    def decide(self) -> bool:
+        """Say whether to stop after the history's last epoch."""
+        self.history.stop_reason = self._reason_to_stop(len(self.history.errors) - 1)
+        return self.history.stop_reason is not None
+
+    def next_decision(self) -> int:
+        """Return the epoch after which the epochs or the patience run out, unless it gains."""
+        if self.validation is None:
+            return self.plan.epochs - 1
+        best = -1 if self.history.best_epoch is None else self.history.best_epoch
+        return min(self.plan.epochs - 1, best + self.plan.patience)
 
     def finish(self) -> None:
         if self.schedule is not None:
@@ -103,33 +137,8 @@ class Run:
     def _has_met_target(self, epoch: int) -> bool:
         """Confirm it on the weights that stopping now would return."""
         target, history = self.target, self.history
-        if target is None or not target.may_be_met(history.errors[-1]):
+        if target is None or history.errors[-1] > target.threshold():
             return False
         if self.validation is not None and history.best_epoch != epoch:
             return False
         return not self.handle.knows_loss or target.is_met()
-
-    def complaint(self) -> str | None:
-        """What the user should be warned of, once the run has ended."""
-        history, errors = self.history, self.history.errors
-        if history.stop_reason == "target_error":
-            return None
-        complaints = []
-        if self.target is not None:
-            error = self.target.present_error() if self.handle.knows_loss else errors[-1]
-            if not error <= self.target.error:
-                complaints.append(
-                    f"target_error={self.target.error:g} was not reached: the error is {error:.3g} "
-                    f"after {len(errors)} epochs (stopped by {history.stop_reason})"
-                )
-        if cause := self._failure_to_learn():
-            complaints.append(f"training ended no better than a constant prediction: {cause}")
-        return "; and ".join(complaints) or None
-
-    def _failure_to_learn(self) -> str | None:
-        errors, reason = self.history.errors, self.history.stop_reason
-        # A few epochs may be only the start of a longer training, unless the network is stuck.
-        is_brief = reason == "callback" or (reason == "epochs" and len(errors) < _FEW_EPOCHS)
-        if is_brief and not (len(errors) > 1 and math.isclose(errors[0], errors[-1], rel_tol=1e-4)):
-            return None
-        return failure_to_learn(self.handle, self.plan.training, errors, only_if_stuck=is_brief)

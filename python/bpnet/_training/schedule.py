@@ -35,8 +35,11 @@ class Schedule:
         # The learner's own rate, and what it was last multiplied by.
         self._rates: tuple[float, float] = self._rule.learning_rate, 1.0
 
+    def factor(self, done: float) -> float:
+        return number("the schedule's factor", self._factor(done), 0)
+
     def advance(self, done: float) -> None:
-        own, factor = self._own_rate(), number("the schedule's factor", self._factor(done), 0)
+        own, factor = self._own_rate(), self.factor(done)
         self._rule.learning_rate, self._rates = own * factor, (own, factor)
 
     def finish(self) -> None:

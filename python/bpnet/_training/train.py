@@ -1,33 +1,25 @@
-"""`train`: its arguments, checked once."""
+"""`train` and `train_many`."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Hashable, Iterable
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bpnet._basics.settings import count, flag, number
+from bpnet._basics.settings import nearest
 from bpnet._basics.types import Data, Seed
-from bpnet._data.arrays import as_matrix, as_plain_matrix
-from bpnet._data.names import table_names
-from bpnet._data.row_major import as_row_major, copy_pays
-from bpnet._data.samples import as_samples, target_names
 from bpnet._learners.handle import Handle
 from bpnet._learners.protocol import Learner
-from bpnet._training.auto_scaling import Scaler, check_scale
+from bpnet._training.complaints import complaint, summary
 from bpnet._training.history import History
-from bpnet._training.holdout import hold_out
-from bpnet._training.run import Plan, Run
-from bpnet._training.schedule import as_factor
+from bpnet._training.planning import Options, make_plans
+from bpnet._training.run import Run
 from bpnet._training.start import Start
-from bpnet._training.validation import checked_weight
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-_FIXED_SEED = 0
 
 
 def train(
@@ -80,9 +72,10 @@ def train(
         rate. "cosine" falls from 1 towards 0. The learner has its own rate back afterwards.
     restarts : int, default 1
         Train from the present weights and from ``restarts - 1`` fresh draws, and keep the
-        run with the lowest validation error, or else the lowest last error.
+        run with the lowest validation error, or else the lowest last error. All the runs
+        go through the rows in the same order.
     executor : concurrent.futures.Executor, optional
-        Where restarts run. By default they use threads when that is quicker.
+        Where restarts run. By default they share vector lanes or use threads, if that is quicker.
     callback : callable, optional
         Called with the `History` after each epoch. A true result stops the run.
     progress : bool, optional
@@ -108,52 +101,119 @@ def train(
     >>> train(teacher, inputs, [0, 1, 1, 0], target_error=0.01, seed=0).stop_reason
     'target_error'
     """
-    handle, rng = Handle(learner), np.random.default_rng(seed)
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be callable, got {callback!r}")
-    if executor is not None and not hasattr(executor, "submit"):
-        raise TypeError(f"executor must be a concurrent.futures.Executor, got {executor!r}")
-    if progress is not None:
-        progress = flag("progress", progress)
-    restarts = count("restarts", restarts)
-    epochs, shuffle = count("epochs", epochs), flag("shuffle", shuffle)
-
-    schema, objective = handle.state.schema, handle.objective()
-    names = table_names(schema.input_names, inputs), target_names(schema, targets)
-    read = as_row_major if copy_pays(shuffle and not handle.full_batch, epochs) else as_matrix
-    read = read if handle.is_built_in else as_plain_matrix
-    matrix = read("inputs", inputs)
-    data = matrix, matrix if targets is inputs else read("targets", targets)
-    samples = as_samples(schema, objective, *data, sample_weight)
-    samples = samples._replace(input_names=names[0], output_names=names[1])
-    # Training again must not validate on rows that the network has already learned.
-    split_seed = _FIXED_SEED if seed is None else rng
-    training, held = hold_out(schema, objective, samples, validation, split_seed)
-    plan = Plan(
-        data,
-        training,
-        checked_weight("training", training),
-        held,
-        epochs=epochs,
-        target_error=None if target_error is None else number("target_error", target_error),
-        patience=count("patience", patience),
-        shuffle=shuffle,
-        callback=callback,
-        schedule=as_factor(schedule),
+    options = Options(
+        *(epochs, target_error, validation, patience, shuffle, sample_weight, scale, schedule),
+        *(restarts, executor, callback, progress, seed),
     )
-    start = Start(handle, Scaler(check_scale(scale), training, (inputs, targets)))
-    try:
-        start.prepare(plan, None if seed is None else rng)
-        run = Run(plan, handle)
-        if restarts == 1 and executor is None:
-            run.go(rng, progress)
-        else:
-            from bpnet._training.restarts import best_of
-
-            run.history = best_of(restarts, plan, handle, rng, executor, progress)
-    except BaseException:
-        start.undo_if_nothing_was_learned()
-        raise
-    if complaint := run.complaint():
-        warnings.warn(complaint, stacklevel=2)
+    (run,) = _train([Handle(learner)], inputs, targets, options, None, raises=True)
+    if message := complaint(run):
+        warnings.warn(message, stacklevel=2)
     return run.history
+
+
+def train_many(
+    learners: Iterable[Learner],
+    inputs: Data,
+    targets: Data,
+    *,
+    member_weights: Data = None,
+    **options: Any,
+) -> list[History]:
+    """Train each learner as `train` would, to rounding, but far sooner if the networks are small.
+
+    All of them get the same validation rows and the same order of rows. Tiny networks of one
+    shape and rule share the CPU's vectors, one to a lane, and larger ones go to threads.
+
+    Parameters
+    ----------
+    learners : sequence of Learner
+        Each with a network of its own. They may differ in weights, settings, shape or rule.
+    inputs, targets
+        As for `train`.
+    member_weights : matrix, learners × rows, optional
+        Each learner's own sample weights, as for bagging. They multiply any `sample_weight`.
+    **options
+        Any of `train`'s. Each learner stops on its own, and has its own `restarts`. An
+        `executor` gets groups of learners. With a `callback` they are trained one at a time.
+
+    Returns
+    -------
+    list of History
+        One for each learner. A learner that diverges does not stop the others. It keeps its last
+        whole epoch, or with validation its best, and its ``stop_reason`` is "diverged".
+
+    Warns
+    -----
+    UserWarning
+        Once, for all that diverged, missed `target_error`, or did no better than a constant.
+
+    Examples
+    --------
+    >>> networks = [bpnet.ActivationNetwork(bpnet.TanhFunction(), 1, 4, 1, seed=0) for _ in "abc"]
+    >>> learners = list(map(bpnet.BackPropagationLearning, networks, [0.001, 0.01, 0.1]))
+    >>> x = np.linspace(-1, 1, 50)[:, None]
+    >>> histories = train_many(learners, x, x**2 / 2, epochs=10, seed=0)
+    >>> int(np.argmin([history.errors[-1] for history in histories]))
+    2
+    """
+    defaults = train.__kwdefaults__ or {}
+    for name in options.keys() - defaults.keys():
+        likely = nearest(name, [*defaults, "member_weights"])
+        raise TypeError(f"train_many has no option {name!r}; did you mean {likely!r}?")
+    handles = _distinct_handles(learners)
+    runs = _train(handles, inputs, targets, Options(**defaults | options), member_weights)
+    if message := summary(runs):
+        warnings.warn(message, stacklevel=2)
+    return [run.history for run in runs]
+
+
+def _distinct_handles(learners: Iterable[Learner]) -> list[Handle]:
+    if not isinstance(learners, Iterable):
+        raise TypeError(f"learners must be a sequence of learners, got {learners!r}: use train")
+    handles = [Handle(learner) for learner in learners]
+    if not handles:
+        raise ValueError("learners is empty")
+    seen: dict[int, int] = {}
+    for index, handle in enumerate(handles):
+        if (first := seen.setdefault(id(handle.state), index)) != index:
+            raise ValueError(
+                f"learners {first} and {index} have the same network. Build one for each "
+                "learner, or use copy.deepcopy"
+            )
+    return handles
+
+
+def _train(
+    handles: list[Handle],
+    inputs: Data,
+    targets: Data,
+    options: Options,
+    member_weights: Data,
+    raises: bool = False,
+) -> list[Run]:
+    """`raises` says whether a divergence is an error."""
+    options, rng = options.checked(), np.random.default_rng(options.seed)
+    planned = make_plans(handles, inputs, targets, options, member_weights, rng)
+    starts = [Start(handle, scaler) for handle, (_, scaler) in zip(handles, planned, strict=True)]
+    runs, checked = [], set[Hashable]()
+    try:
+        for handle, start, (plan, _) in zip(handles, starts, planned, strict=True):
+            start.prepare(plan, None if options.seed is None else rng, checked)
+            runs.append(Run(plan, handle))
+        if len(runs) == options.restarts == 1 and options.executor is None:
+            errors = [runs[0].go(rng, options.progress)]
+        else:
+            from bpnet._training.contest import run_all  # its imports would slow the package's
+
+            errors = run_all(runs, options.restarts, rng, options.executor, options.progress)
+        for run, start, error in zip(runs, starts, errors, strict=True):
+            if error is not None:
+                if raises:
+                    raise error
+                run.history.stop_reason = "diverged"
+                start.undo_if_nothing_was_learned()
+    except BaseException:
+        for start in starts:
+            start.undo_if_nothing_was_learned()
+        raise
+    return runs

@@ -25,19 +25,26 @@ def checked_weight(name: str, samples: Samples) -> float:
 class Validation:
     def __init__(self, handle: Handle, samples: Samples) -> None:
         self._handle, self.samples = handle, samples
-        self._weight = checked_weight("validation", samples)
+        self.weight = checked_weight("validation", samples)
         self.best = Best(math.inf, None, None)
 
     def error(self) -> float:
         """Return the mean loss of a sample, which is infinite if the network overflows."""
         error = self._handle.state.error(self.samples, self._handle.objective())
-        return error / self._weight if math.isfinite(error) else math.inf
+        return error / self.weight if math.isfinite(error) else math.inf
 
     def offer(self, score: float, epoch: int | None) -> None:
         """Keep the network and the learner's state, if they are the first or the best so far."""
         score = math.inf if math.isnan(score) else score
         if self.best.snapshot is None or score < self.best.score:
             self.best = Best(score, epoch, self._handle.snapshot())
+
+    def note_best(self, score: float, epoch: int) -> None:
+        """Note a gain that was made apart from the learner. `keep_present` must follow."""
+        self.best = Best(score, epoch, self.best.snapshot)
+
+    def keep_present(self) -> None:
+        self.best = self.best._replace(snapshot=self._handle.snapshot())
 
     def restore_best(self) -> None:
         if self.best.snapshot is not None:
