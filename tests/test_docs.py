@@ -68,6 +68,7 @@ LESSONS = {
     "vanishing_gradient": (r"accuracy (\d+)%", lambda sigmoid, relu: sigmoid < 20 and relu > 90),
     "overfitting": (r"(\S+) on the test", lambda plain, *cured: min(cured) > plain + 0.3),
     "learning_rate": (r"error ([\d.]+)", lambda low, best, high: best < min(low, high) / 3),
+    "surrogate": (r"± ([\d.]+)", lambda among, *away: min(away) > 3 * among),
     "forgetting": (r"(\d+)% after", lambda plain, rehearsed: plain < 30 and rehearsed > 85),
     "q_learning": (r"(\d+) steps", lambda first, last: first < 40 and last > 120),
     "autoencoder": (r"(\d+)% of", lambda variance, accuracy: variance > 75 and accuracy > 85),

@@ -113,6 +113,23 @@ def test_onnx_runtime_reproduces_compute(model, dtype, tmp_path):
     assert_close(outputs, network.compute(x), 100 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("form", ["onnx", pytest.param("c", marks=needs_gcc)])
+def test_an_ensemble_is_exported_as_its_mean(form, count, dtype, tmp_path):
+    networks = [regressor(3, 4, 2), regressor(3, 30, 5, 2), small_network(dtype=np.float32)]
+    x, t = data_for(networks[0], 20)
+    networks[0].fit_scaling(pd.DataFrame(3 * x + 1, columns=NAMES), 10 * t)
+    ensemble, x = bpnet.Ensemble(networks[:count]), x.astype(dtype)
+    if form == "c":
+        outputs, names = run_c(ensemble, x, tmp_path, "-O2")
+        assert names == NAMES
+    else:
+        bpnet.export_onnx(ensemble, path := tmp_path / "model.onnx", dtype=dtype)
+        onnx.checker.check_model(path, full_check=True)
+        (outputs,) = onnxruntime.InferenceSession(path).run(None, {"input": x})
+    assert_close(outputs, ensemble.compute(x), 1e-5)
+
+
 @needs_gcc
 def test_the_c_header_reproduces_compute_and_keeps_names_as_text(model, dtype, tmp_path):
     network, x = model

@@ -276,7 +276,10 @@ class TestDamage:
             ("dropout", lambda h, m: h["learners"][0]["settings"].update(dropout=2)),
             ("seed", lambda h, m: h["learners"][0]["state"].update(seed=2**70)),
             ("reshape", lambda h, m: m.update({"0.npy": m["0.npy"].replace(b"(32,)", b"(99,)")})),
-            ("array's header", lambda h, m: m.update({"0.npy": m["0.npy"].replace(b"<f8'", b"|O' ")})),
+            (
+                "array's header",
+                lambda h, m: m.update({"0.npy": m["0.npy"].replace(b"<f8'", b"|O' ")}),
+            ),
         ],
     )
     def test_a_file_that_lies_is_refused(self, message, change):

@@ -21,6 +21,7 @@ from bpnet._learners.protocol import Learner
 from bpnet._learners.rehearsal import RehearsalLearning
 from bpnet._learners.rprop import ResilientBackpropagationLearning
 from bpnet._learners.single_layer import DeltaRuleLearning, PerceptronLearning
+from bpnet._model.ensemble import Ensemble
 from bpnet._model.layers import ActivationLayer, ActivationNeuron
 from bpnet._model.network import ActivationNetwork, layer_gradients
 from bpnet._parts.activations.classic import (
@@ -67,6 +68,7 @@ __all__ = [
     "DeltaRuleLearning",
     "DivergenceError",
     "EluFunction",
+    "Ensemble",
     "ExponentialFunction",
     "GaussianWeights",
     "GeluFunction",

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 
 from bpnet._basics.types import File
+from bpnet._model.ensemble import Ensemble
 from bpnet._model.network import ActivationNetwork, state_of
 
 if TYPE_CHECKING:
@@ -24,7 +25,10 @@ class OnnxPredictor(Protocol):
 
 
 def export_onnx(
-    network: ActivationNetwork | OnnxPredictor, path: File, *, dtype: DTypeLike | None = None
+    network: ActivationNetwork | Ensemble | OnnxPredictor,
+    path: File,
+    *,
+    dtype: DTypeLike | None = None,
 ) -> None:
     """Write a network, scaling included, or a fitted estimator as an ONNX model of opset 17.
 
@@ -33,7 +37,8 @@ def export_onnx(
 
     Parameters
     ----------
-    network : ActivationNetwork, or an estimator of `bpnet.sklearn`
+    network : ActivationNetwork, Ensemble, or an estimator of `bpnet.sklearn`
+        An ensemble's output is its networks' mean.
     path : path or open binary file
     dtype : np.float32 or np.float64, optional
         The type of the inputs and the arithmetic; the network's by default. OpenCV and
@@ -44,17 +49,19 @@ def export_onnx(
     ValueError
         If the model is over ONNX's limit of 2 GiB, or float32 would lose a scaled column's digits.
     """
-    from bpnet._exchange.to_onnx import network_graph
+    from bpnet._exchange.to_onnx import ensemble_graph, network_graph
 
     if isinstance(network, OnnxPredictor):
         graph = network.__onnx_graph__(_as_dtype(dtype))
+    elif isinstance(network, Ensemble):
+        graph = ensemble_graph(network, _as_dtype(dtype))
     else:
         graph = network_graph(state_of(network), _as_dtype(dtype))
     _write(graph.serialized(), path)
 
 
 def export_c(
-    network: ActivationNetwork,
+    network: ActivationNetwork | Ensemble,
     path: File,
     name: str = "network",
     *,
@@ -68,7 +75,8 @@ def export_c(
 
     Parameters
     ----------
-    network : ActivationNetwork
+    network : ActivationNetwork or Ensemble
+        An ensemble's output is its networks' mean.
     path : path or open binary file
     name : str, default "network"
         The C identifier that starts every name in the header.
@@ -80,11 +88,16 @@ def export_c(
     ValueError
         If float32 would lose a scaled column's digits.
     """
+    from bpnet._exchange.ensemble_to_c import ensemble_header
     from bpnet._exchange.to_c import network_header
 
     if hasattr(type(network), "network_"):
         raise TypeError("export_c takes a network: pass the estimator's network_")
-    _write(network_header(state_of(network), name, _as_dtype(dtype)).encode("ascii"), path)
+    if isinstance(network, Ensemble):
+        text = ensemble_header(network, name, _as_dtype(dtype))
+    else:
+        text = network_header(state_of(network), name, _as_dtype(dtype))
+    _write(text.encode("ascii"), path)
 
 
 def _as_dtype(given: DTypeLike | None) -> np.dtype[Any] | None:

@@ -8,11 +8,12 @@ from bpnet._basics.types import File
 from bpnet._files.migrations import upgraded, version_of
 from bpnet._learners.persistent import build_learner
 from bpnet._model.description import build_model
+from bpnet._model.ensemble import Ensemble
 from bpnet._model.versions import network_around
 
 
 def load(path: File) -> Any:
-    """Return the network or learner in a model file, given by its path or open in binary.
+    """Return the network, learner or ensemble in a model file, given by path or open in binary.
 
     No code in the file is run. A damaged or foreign file is a ValueError.
 
@@ -30,6 +31,9 @@ def load(path: File) -> Any:
 def read_model(path: File, compiled: bool) -> Any:
     from bpnet._files import archive  # ZIP and JSON would slow the package's import down
 
+    def network_from(described: dict[str, Any]) -> Any:
+        return network_around(build_model(described, compiled, from_file=True))
+
     contents = archive.read(path)
     version_of(contents)
     if "estimator" in contents:
@@ -39,7 +43,9 @@ def read_model(path: File, compiled: bool) -> Any:
         )
     with archive.reporting_damage():
         contents = upgraded(contents)
-        model = network_around(build_model(contents["network"], compiled, from_file=True))
+        if "ensemble" in contents:
+            return Ensemble(map(network_from, contents["ensemble"]))
+        model = network_from(contents["network"])
         for described in contents["learners"]:
             model = build_learner(model, described)
     return model

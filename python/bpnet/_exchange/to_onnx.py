@@ -11,6 +11,8 @@ from onnx import helper, numpy_helper
 
 from bpnet._basics.version import __version__
 from bpnet._exchange.chain import chain_of
+from bpnet._model.ensemble import Ensemble
+from bpnet._model.network import state_of
 from bpnet._model.state import ModelState
 
 _OPSET = 17
@@ -119,4 +121,15 @@ def network_graph(state: ModelState, dtype: np.dtype[Any] | None) -> Graph:
     (outputs,) = graph.networks([state], graph.input("input", schema.inputs_count))
     graph.output("output", outputs, schema.outputs_count)
     graph.note_names("input_names", schema.input_names)
+    return graph
+
+
+def ensemble_graph(ensemble: Ensemble, dtype: np.dtype[Any] | None) -> Graph:
+    graph = Graph(ensemble.dtype if dtype is None else dtype)
+    states = [state_of(network) for network in ensemble.networks]
+    outputs = graph.networks(states, graph.input("input", ensemble.inputs_count))
+    # ONNX Runtime has no float64 Mean.
+    mean = graph.apply("Div", graph.apply("Sum", *outputs), graph.constant(len(outputs)))
+    graph.output("output", mean, ensemble.outputs_count)
+    graph.note_names("input_names", ensemble.input_names)
     return graph

@@ -1,0 +1,143 @@
+"""Several networks as one model."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bpnet._basics.types import Array, Data, File
+from bpnet._data.names import Names
+from bpnet._files.migrations import upgraded, versioned
+from bpnet._files.pickling import kind_of, restored
+from bpnet._files.registry import register
+from bpnet._model.computing import as_vector_or_rows, compute
+from bpnet._model.description import check_limits, describe_model
+from bpnet._model.network import ActivationNetwork, state_of
+
+
+@register
+class Ensemble:
+    """Networks whose outputs are averaged. Where they disagree, the data has not decided.
+
+    Parameters
+    ----------
+    networks : sequence of ActivationNetwork
+        With the same inputs and outputs. They are not copied, so further training shows here.
+
+    Examples
+    --------
+    >>> lines = [bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1) for _ in range(2)]
+    >>> for line, slope in zip(lines, [1, 3]):
+    ...     line.set_parameters([slope, 0])
+    >>> ensemble = Ensemble(lines)
+    >>> ensemble.compute([10]), ensemble.spread([10])
+    (array([20.]), array([10.]))
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_networks", "_states")
+
+    def __init__(self, networks: Iterable[ActivationNetwork]) -> None:
+        if not isinstance(networks, Iterable):
+            raise TypeError(f"networks must be a sequence of networks, got {networks!r}")
+        self._networks = tuple(networks)
+        self._states = tuple(map(state_of, self._networks))
+        if not self._networks:
+            raise ValueError("an ensemble needs at least one network")
+        ends = [(each.inputs_count, each.outputs_count) for each in self._networks]
+        for index, (inputs, outputs) in enumerate(ends):
+            if (inputs, outputs) != ends[0]:
+                raise ValueError(
+                    f"network {index} has {inputs} inputs and {outputs} outputs, and network 0 "
+                    f"has {ends[0][0]} and {ends[0][1]}: an ensemble's networks must agree"
+                )
+        self._names("input_names")
+        self._names("output_names")
+
+    def __repr__(self) -> str:
+        shape = f"{self.inputs_count} inputs, {self.outputs_count} outputs"
+        return f"<{type(self).__name__} of {len(self._networks)} networks: {shape}>"
+
+    @property
+    def networks(self) -> tuple[ActivationNetwork, ...]:
+        return self._networks
+
+    @property
+    def inputs_count(self) -> int:
+        return self._networks[0].inputs_count
+
+    @property
+    def outputs_count(self) -> int:
+        return self._networks[0].outputs_count
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """float32 if all the networks are, and else float64."""
+        return np.result_type(*{state.schema.dtype for state in self._states})
+
+    @property
+    def input_names(self) -> Names:
+        """The columns that the networks learned from, if any of them knows."""
+        return self._names("input_names")
+
+    def _names(self, end: str) -> Names:
+        # A network may get its names at any time, by learning from a DataFrame.
+        found = dict.fromkeys(filter(None, (getattr(each.schema, end) for each in self._states)))
+        if len(found) > 1:
+            first, second, *_ = found
+            raise ValueError(f"the networks have different {end}: {first} and {second}")
+        return next(iter(found), None)
+
+    def compute(self, x: Data) -> Array:
+        """Return the mean of the networks' outputs, for a vector or for a matrix of rows."""
+        outputs = self._outputs(x)
+        total = next(outputs).astype(np.float64)
+        for each in outputs:
+            total += each
+        total /= len(self._networks)
+        return total.astype(self.dtype, copy=False)
+
+    def spread(self, x: Data) -> Array:
+        """Return the standard deviation of the networks' outputs, as ``numpy.std`` defines it.
+
+        It shows how far the networks disagree, and leaves out the noise in the targets.
+        """
+        outputs = self._outputs(x)
+        mean = next(outputs).astype(np.float64)
+        squares = np.zeros_like(mean)
+        # Welford's method holds one network's outputs at a time, and cancels no digits.
+        for count, each in enumerate(outputs, 2):
+            step = each - mean
+            mean += step / count
+            squares += step * (each - mean)
+        return np.sqrt(squares / len(self._networks)).astype(self.dtype, copy=False)
+
+    def _outputs(self, x: Data) -> Iterator[Array]:
+        names = None if type(x) is np.ndarray else self.input_names
+        schema = self._states[0].schema._replace(input_names=names)
+        inputs = as_vector_or_rows(schema, x)  # a table is converted only once
+        return (compute(state.engine, state.schema, inputs) for state in self._states)
+
+    def save(self, path: File) -> None:
+        """Write a model file that `bpnet.load` reads, at exactly `path` or to an open file.
+
+        If saving fails, an earlier file at `path` is left as it was.
+        """
+        from bpnet._files import archive  # ZIP and JSON would slow the package's import down
+
+        networks = [state.guard.read(partial(describe_model, state)) for state in self._states]
+        for each in networks:
+            check_limits(len(each["functions"]), len(each["parameters"]))
+        archive.write(versioned(ensemble=networks), path)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        contents = versioned(members=self._networks)
+        return restored, (kind_of(self), contents), versioned(attributes=dict(vars(self)))
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        contents = upgraded(pickled)
+        if "members" in contents:
+            Ensemble.__init__(self, contents["members"])
+        vars(self).update(contents.get("attributes", {}))
