@@ -13,6 +13,7 @@ from bpnet._basics.types import Array, Data
 from bpnet._data.arrays import as_finite
 from bpnet._data.rows import Scaling
 from bpnet._data.samples import Samples, Schema
+from bpnet._data.tiles import copy_in_tiles
 from bpnet._kernels.choice import make_engine
 from bpnet._kernels.interface import Engine, Model
 from bpnet._kernels.layout import Block, Layout
@@ -216,9 +217,10 @@ class ModelState:
             for block, values in zip(plan.blocks, drawn, strict=False):
                 if not block.held_at_zero:
                     checked = as_finite(block.name, values, block.shape, self.layout.dtype)
-                    block.view(self.parameters)[...] = checked
+                    copy_in_tiles(block.view(self.parameters), checked)
         self.note_draw(layers)
-        self.amend(learned=record.learned and len(layers) < len(record.draws))
+        if record.learned and len(layers) == len(record.draws):
+            self.amend(learned=False)
 
     def note_draw(self, layers: Sequence[int]) -> None:
         draws = list(self._record.draws)
