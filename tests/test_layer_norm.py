@@ -1,5 +1,6 @@
 import io
 import pickle
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -114,3 +115,21 @@ def test_a_step_inside_it_computes_but_has_no_gradient(every):
     assert network.compute([1]).tolist() == [1, -1]
     with pytest.raises(ValueError, match="gradient is zero"):
         every.AdamLearning(network)
+
+
+@dataclass
+class Times:
+    factor: float
+
+    def function(self, x):
+        return self.factor * x
+
+    def derivative(self, x):
+        return self.factor
+
+
+def test_a_copy_keeps_the_users_own_function_even_if_that_has_no_hash():
+    for factor in (1, 2):
+        network = bpnet.ActivationNetwork(bpnet.LayerNorm(Times(factor)), 2, 3, seed=1)
+        copy = pickle.loads(pickle.dumps(network))
+        assert np.array_equal(copy.compute([1, 2]), network.compute([1, 2]))

@@ -83,11 +83,17 @@ def write_model(path: File, network: dict[str, Any], **others: Any) -> None:
     archive.write(versioned(network=network, **others), path)
 
 
+def _is_built_in(function: object) -> bool:
+    """Whether a described activation holds no object of a user's, even within a LayerNorm."""
+    return isinstance(function, dict) and isinstance(function.get("function", {}), dict)
+
+
 def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
     """Check a description, which may come from a damaged file, before anything is allocated."""
+    is_built_in = all(map(_is_built_in, described["functions"]))
     if from_file:
         check_limits(len(described["functions"]))
-        if not all(isinstance(each, dict) for each in described["functions"]):
+        if not is_built_in:
             raise ValueError("an activation has no class")
     sizes = [count("a layer's size", size) for size in described["sizes"]]
     functions = [as_activation(registry.build(f, Activation)) for f in described["functions"]]
@@ -96,8 +102,7 @@ def read_record(described: dict[str, Any], from_file: bool = False) -> Record:
     if not len(sizes) - 1 == len(functions) == len(draws) == len(frozen):
         raise ValueError(f"the sizes, checksums or flags are not those of {len(functions)} layers")
     thresholds = flag("thresholds", described["thresholds"])
-    is_built_in = all(isinstance(each, dict) for each in described["functions"])
-    lay_out = _shared_layout if is_built_in else Layout
+    lay_out = _shared_layout if is_built_in else Layout  # a user's objects may not compare by value
     dtype = _DTYPES[described["dtype"]]
     layout = lay_out(tuple(functions), tuple(sizes), dtype, thresholds, tuple(frozen))
     if from_file:
