@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from bpnet._basics.settings import number
 from bpnet._basics.types import Array
 from bpnet._files.registry import register
 from bpnet._parts.activations.base import Activation
-from bpnet._parts.part import Part
+from bpnet._parts.part import Part, with_settings
 
 
 class Initializer(Part, ABC):
@@ -22,7 +21,7 @@ class Initializer(Part, ABC):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class UniformWeights(Initializer):
     """Weights and thresholds uniform from `low` to `high`.
 
@@ -47,7 +46,7 @@ class UniformWeights(Initializer):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class GaussianWeights(Initializer):
     """Weights and thresholds normal around 0, with standard deviation `std`.
 

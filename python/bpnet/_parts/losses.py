@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextvars import Context, ContextVar, copy_context
-from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from bpnet._files.registry import register
 from bpnet._parts.activations.base import Activation, as_real
 from bpnet._parts.activations.classic import ExponentialFunction, SigmoidFunction
 from bpnet._parts.activations.custom import Custom
-from bpnet._parts.part import Part
+from bpnet._parts.part import Part, with_settings
 
 # Targets that were scaled into a range in float32 can miss it by about this much.
 _ROUNDING = 1e-6
@@ -133,7 +132,7 @@ class SquaredLoss(Loss):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class CrossEntropyLoss(Loss):
     """``-target log(y)`` on a softmax output, where it is the default.
 
@@ -221,7 +220,7 @@ class AbsoluteLoss(Loss):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class HuberLoss(Loss):
     """``e ** 2 / 2`` up to ``abs(e) = delta``, and ``delta (abs(e) - delta / 2)`` beyond.
 
@@ -253,7 +252,7 @@ class HuberLoss(Loss):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class QuantileLoss(Loss):
     """``max(quantile e, (quantile - 1) e)``: fits that quantile of the targets.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,13 +14,14 @@ from bpnet._parts.activations.base import (
     OnnxLayer,
     as_real,
 )
+from bpnet._parts.part import with_settings
 
 
 def _times(layer: OnnxLayer, z: str, factor: float) -> str:
     return z if factor == 1 else layer.apply("Mul", z, layer.constant(factor))
 
 
-@dataclass(frozen=True)
+@with_settings
 class _Steep(DerivativeFromOutput):
     alpha: float = 2.0
 

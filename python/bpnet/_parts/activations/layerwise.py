@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bpnet._basics.settings import count
@@ -15,10 +13,11 @@ from bpnet._parts.activations.base import (
     OnnxLayer,
     Vectors,
 )
+from bpnet._parts.part import with_settings
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class MaxoutFunction(Activation):
     """Each neuron gives the largest of several weighted sums.
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from bpnet._basics.settings import number
@@ -18,6 +16,7 @@ from bpnet._parts.activations.base import (
     Vectors,
 )
 from bpnet._parts.activations.custom import Function, as_activation, from_given
+from bpnet._parts.part import with_settings
 
 # A row whose squares overflow is measured again at this scale, by the bytes of its type.
 _SHRINK = {4: 2.0**-80, 8: 2.0**-600}
@@ -35,7 +34,7 @@ def _centred(z: Array) -> tuple[Array, Array]:
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class LayerNorm(Activation):
     """Standardises a layer's sums, gives each a learned gain and shift, then applies `function`.
 

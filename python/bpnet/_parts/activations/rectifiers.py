@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from bpnet._parts.activations.base import (
     Vectors,
     as_real,
 )
+from bpnet._parts.part import with_settings
 
 
 @register
@@ -60,7 +60,7 @@ def _leaky_onnx(layer: OnnxLayer, z: str, slope: str) -> str:
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class LeakyReluFunction(DerivativeFromOutput):
     """``x`` where it is positive, else ``slope x``.
 
@@ -102,7 +102,7 @@ class LeakyReluFunction(DerivativeFromOutput):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class PReluFunction(Elementwise):
     """A leaky ReLU in which each neuron learns its own slope, kept in ``layer.slopes``.
 

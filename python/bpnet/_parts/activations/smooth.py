@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from bpnet._parts.activations.gates import (
     logistic_tail,
     normal_tail,
 )
+from bpnet._parts.part import with_settings
 
 
 class _Gated(Elementwise):
@@ -39,7 +39,7 @@ class _Gated(Elementwise):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class GeluFunction(_Gated):
     """``x Φ(x)``, where Φ is the standard normal distribution function.
 
@@ -113,7 +113,7 @@ class SiluFunction(_Gated):
 
 
 @register
-@dataclass(frozen=True)
+@with_settings
 class EluFunction(Elementwise):
     """``x`` where it is positive, else ``alpha (exp(x) - 1)``.
 
