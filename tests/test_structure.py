@@ -2,11 +2,21 @@
 
 import ast
 import io
+import pickle
 from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ALL_FUNCTIONS, LEARNERS, LOSSES, assert_close, data_for, name_of, small_network
+from support import (
+    ALL_FUNCTIONS,
+    LEARNERS,
+    LOSSES,
+    assert_close,
+    data_for,
+    name_of,
+    run_python,
+    small_network,
+)
 
 import bpnet
 import bpnet.reference
@@ -68,3 +78,13 @@ def test_modules_use_each_others_methods_and_not_their_private_names():
 
 def test_few_files_lie_loose():
     assert len([path for path in PACKAGE.iterdir() if path.is_file()]) <= 8
+
+
+def test_a_pickled_learner_opens_in_a_program_that_has_named_none():
+    pickled = pickle.dumps(bpnet.AdamLearning(small_network()))
+    code = f"""
+        import pickle, sys, bpnet
+        print("bpnet._learners" in sys.modules, "train" in dir(bpnet), hasattr(bpnet, "trian"))
+        print(type(pickle.loads({pickled!r})).__name__)
+    """
+    assert run_python(code).split() == ["False", "True", "False", "AdamLearning"]

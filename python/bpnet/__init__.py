@@ -4,23 +4,14 @@
 """
 
 import sys as _sys
+import typing as _typing
 
 from bpnet._basics.errors import DivergenceError
 from bpnet._basics.threads import get_threads, set_threads
 from bpnet._basics.version import __version__
-from bpnet._exchange.exporting import export_c, export_onnx
-from bpnet._exchange.importing import from_torch, import_onnx
-from bpnet._exchange.loading import load
+from bpnet._files import registry as _registry
 from bpnet._files.migrations import VERSION_1_MODULES as _VERSION_1_MODULES
 from bpnet._kernels.choice import show_config
-from bpnet._learners.adam import AdamLearning
-from bpnet._learners.back_propagation import BackPropagationLearning
-from bpnet._learners.gradient_descent import GradientDescentLearning
-from bpnet._learners.levenberg_marquardt import LevenbergMarquardtLearning
-from bpnet._learners.protocol import Learner
-from bpnet._learners.rehearsal import RehearsalLearning
-from bpnet._learners.rprop import ResilientBackpropagationLearning
-from bpnet._learners.single_layer import DeltaRuleLearning, PerceptronLearning
 from bpnet._model.ensemble import Ensemble
 from bpnet._model.layers import ActivationLayer, ActivationNeuron
 from bpnet._model.network import ActivationNetwork, layer_gradients
@@ -51,12 +42,23 @@ from bpnet._parts.losses import (
     QuantileLoss,
     SquaredLoss,
 )
-from bpnet._training.history import History
-from bpnet._training.train import train, train_many
+
+if _typing.TYPE_CHECKING:
+    from bpnet._deferred import *  # noqa: F403
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'bpnet' has no attribute {name!r}")
+        return globals().setdefault(name, getattr(_registry.import_deferred(), name))
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
+
 
 _sys.modules.update(dict.fromkeys(_VERSION_1_MODULES, _sys.modules[__name__]))
 
-__all__ = [
+__all__ = [  # noqa: F405
     "AbsoluteLoss",
     "ActivationLayer",
     "ActivationNetwork",

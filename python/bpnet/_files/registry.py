@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import fields, is_dataclass
 from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -24,7 +26,14 @@ def name_of(kind: type) -> str | None:
     return _names.get(kind)
 
 
+def import_deferred() -> ModuleType:
+    """Import the rest of the package, whose classes register themselves."""
+    return import_module("bpnet._deferred")
+
+
 def find(name: str, base: type) -> Any:
+    if name not in _classes:  # a pickle may name a learner before the program has
+        import_deferred()
     kind = _classes.get(name)
     if kind is None or not issubclass(kind, base):
         raise ValueError(f"{name!r} is not a class that belongs there")
