@@ -87,7 +87,10 @@ def sanitize(*arguments: str) -> None:
 
 
 def bench(*arguments: str) -> None:
-    run(environment("bench"), "-m", "benchmarks", *arguments)
+    python = environment("bench")
+    # Apart from the other peers, so as to leave out its dependencies, which include telemetry.
+    run(python, "-m", "pip", "install", "--quiet", "--no-deps", "openvino")
+    run(python, "-m", "benchmarks", *arguments)
 
 
 if __name__ == "__main__":
