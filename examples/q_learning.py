@@ -28,7 +28,7 @@ class ChosenActionLoss:
     """Each row of targets is an action and its value. The other action's output is left alone."""
 
     def function(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        return self.derivative(outputs, targets) ** 2 / 2
+        return np.asarray(self.derivative(outputs, targets) ** 2 / 2)
 
     def derivative(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return np.where(targets[:, :1] == [0, 1], outputs - targets[:, 1:], 0)

@@ -19,6 +19,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 MODULES = [module.name for module in pkgutil.walk_packages(bpnet.__path__, "bpnet.")]
+MODULES.remove("bpnet.sklearn._skl2onnx")  # which only skl2onnx's own import may bring in
 matplotlib.use("agg")
 
 

@@ -98,7 +98,8 @@ def _convert(name: str, data: Data) -> Array:
 
 def has_times(table: Any) -> bool:
     """Whether a polars frame has dates or times. Its dtypes' classes are quicker to hash."""
-    return any(kind.is_temporal() for kind in set(map(type, table.dtypes)))
+    kinds: set[Any] = set(map(type, table.dtypes))
+    return any(kind.is_temporal() for kind in kinds)
 
 
 def _from_scipy(name: str, matrix: Any) -> Sparse:

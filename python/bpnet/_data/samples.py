@@ -229,7 +229,8 @@ def as_samples(
             wanted = np.broadcast_to(wanted[:], (rows, outputs))
         # A user's own loss may want a column as it is, so there only a vector holds labels.
         elif schema.takes_labels and (rules.columns != "any" or given.ndim == 1):
-            wanted, labels = None, _as_indices("targets", wanted[:][:, 0], outputs, "class labels")
+            labels = _as_indices("targets", wanted[:][:, 0], outputs, "class labels")
+            wanted = None
     weights = output_weights = None
     if sample_weight is not None:
         weights, output_weights = _split_weights(as_weights(sample_weight, rows, outputs), rules)

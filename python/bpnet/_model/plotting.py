@@ -52,7 +52,7 @@ def _draw_neurons(state: ModelState, ax: Any) -> None:
     plans, sizes, parameters = state.layout.plans, state.layout.sizes, state.parameters
     heights = [_heights(size, max(sizes)) for size in sizes]
     largest = float(abs(state.get_parameters()).max()) or 1.0
-    colors = {"cmap": _COLORS, "norm": CenteredNorm(halfrange=largest)}
+    colors: dict[str, Any] = {"cmap": _COLORS, "norm": CenteredNorm(halfrange=largest)}
     style = {"s": min(260, 2400 / max(sizes)), "edgecolors": "black", "zorder": 3}
     ax.scatter(np.zeros(sizes[0]), heights[0], color="white", marker="s", **style)
     for index, plan in enumerate(plans):
