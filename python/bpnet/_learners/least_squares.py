@@ -138,6 +138,9 @@ class Descent(NamedTuple):
     penalty: float = 0.0
     penalized: Array | float = 1.0  # 1 for the parameters that the penalty applies to
 
+    def _penalty_at(self, parameters: Array) -> float:
+        return self.penalty and self.penalty * float(self.penalized * parameters @ parameters) / 2
+
     def step(self, damping: float, thorough: bool = False) -> Step | None:
         """Raise the damping until a step lowers the function; None if no step does.
 
@@ -146,7 +149,7 @@ class Descent(NamedTuple):
         """
         line, start, penalty = self.line, self.start, self.penalty
         pull = penalty * self.penalized * start
-        before = self.error + float(pull @ start) / 2
+        before = self.error + self._penalty_at(start)
         damping, growth = max(damping, _LEAST_DAMPING), 2.0
         for tries in range(_MOST_TRIES):
             try:
@@ -158,7 +161,7 @@ class Descent(NamedTuple):
                 if 0 <= promised <= self.epsilon * before:  # more damping would promise less
                     return self.step(_LEAST_DAMPING) if thorough and not tries else None
                 moved = start + step
-                after = self.error_at(moved) + float(penalty * self.penalized * moved @ moved) / 2
+                after = self.error_at(moved) + self._penalty_at(moved)
                 if after < before:
                     gain = min(1.0, (before - after) / abs(promised))
                     easing = max(1 / 3, 1 - (2 * gain - 1) ** 3)

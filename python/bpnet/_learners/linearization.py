@@ -17,17 +17,21 @@ _SOLVE_ROWS = 48
 
 def _cholesky(matrix: Array, shift: float) -> Array:
     """Factor matrix + shift I; LinAlgError if that is not positive definite."""
-    diagonal = matrix.diagonal().copy()
-    np.fill_diagonal(matrix, diagonal + shift)
+    diagonal = np.einsum("ii->i", matrix)  # a view that can be written
+    before = diagonal.copy()
+    diagonal += shift
     try:
         return np.linalg.cholesky(matrix.T)  # symmetric, and this order spares a transpose
     finally:
-        np.fill_diagonal(matrix, diagonal)
+        diagonal[...] = before
 
 
 def _solve(matrix: Array, shift: float, vector: Array) -> Array:
     """Solve (matrix + shift I) x = vector."""
-    lower, x = _cholesky(matrix, shift), vector.copy()
+    lower = _cholesky(matrix, shift)
+    if len(lower) <= _SOLVE_ROWS:
+        return np.linalg.solve(lower.T, np.linalg.solve(lower, vector))
+    x = vector.copy()
     blocks = [slice(start, start + _SOLVE_ROWS) for start in range(0, len(x), _SOLVE_ROWS)]
     for b in blocks:
         x[b] = np.linalg.solve(lower[b, b], x[b] - lower[b, : b.start] @ x[: b.start])
