@@ -248,6 +248,15 @@ class TestBayesian:
             linear = least_squares_rms(x[:rows], y[:rows], x[rows:], y[rows:])
             assert rms(teacher, x[rows:], y[rows:]) < 1.2 * linear
 
+    @pytest.mark.parametrize("noise", [0, 0.02])
+    def test_rectifiers_put_no_kinks_in_a_plane(self, noise):
+        x = np.random.default_rng(0).normal(size=(1040, 5))
+        plane = x.mean(axis=1, keepdims=True)
+        for seed in range(3):
+            teacher = marquardt(5, 10, 1, hidden=bpnet.ReluFunction(), seed=seed)
+            bpnet.train(teacher, x[:40], noisy(plane[:40], noise), epochs=50)
+            assert rms(teacher, x[40:], plane[40:]) < noise + 1e-6
+
     @pytest.mark.parametrize("rows", [40, 150])
     def test_a_noisy_output_does_not_spoil_clean_ones(self, rows):
         x = np.random.default_rng(0).uniform(-1, 1, (rows + 500, 2))

@@ -20,7 +20,7 @@ SEEDS = range(10)
 TEST_ROWS = 1000
 MOST_BAYESIAN_RATIO = 1.2
 # A network that removes less than this share of a constant's training error has ended at one.
-LEAST_GAIN = 0.005
+LEAST_GAIN = 0.01
 PLAIN, BAYESIAN = "LM", "Bayesian LM"
 
 

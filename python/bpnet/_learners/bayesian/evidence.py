@@ -16,7 +16,7 @@ import numpy as np
 
 from bpnet._basics.types import Array
 from bpnet._data.rows import block_rows, spans
-from bpnet._learners.bayesian.labels import find_labels
+from bpnet._learners.bayesian.noise_floor import noise_floor
 from bpnet._learners.least_squares import FIRST_DAMPING, Descent, LeastSquares
 from bpnet._learners.linearization import Linearization, Posterior
 
@@ -40,6 +40,7 @@ class Fit(NamedTuple):
     """Parameters on their way to a minimum, with the estimates that define it."""
 
     parameters: Array
+    centres: Array  # what the penalties pull them towards: 0, except in a linear start
     penalties: Array  # for each block
     precisions: Array  # for each output; their geometric mean is 1
     damping: float = FIRST_DAMPING
@@ -68,11 +69,13 @@ class Evidence:
         self.problem, layout = problem, problem.state.layout
         self.sizes = np.array([math.prod(block.shape) for block in layout.blocks])
         self.learns = layout.learning_mask()
-        self.label_errors, independence, self.is_truth_table = find_labels(problem)
-        rows, step = problem.counted_rows(), block_rows(len(self.label_errors))
+        self.floor = noise_floor(problem)
+        rows, step = problem.counted_rows(), block_rows(len(self.floor.errors))
         weights = map(problem.target_weights, spans(len(rows), step, rows))
         # How many independent targets each output has.
-        self.counts = independence * np.sum([(each > 0).sum(axis=0) for each in weights], axis=0)
+        self.counts = self.floor.independence * np.sum(
+            [(each > 0).sum(axis=0) for each in weights], axis=0
+        )
 
     def block_sums(self, values: Array) -> Array:
         """Add up a value for each parameter that learns."""
@@ -105,6 +108,9 @@ class Evidence:
         fit, errors = self._stepped(fit._replace(merit=merit), errors, line, units, penalty)
         return self._estimated(fit, errors, self.block_sums(posterior.decided), used_rows)
 
+    def _squares(self, fit: Fit) -> Array:
+        return self.block_sums((fit.parameters - fit.centres) ** 2)
+
     def _used_rows(self, fit: Fit, posterior: Posterior, units: Array) -> Array:
         """Share the effective parameters out among the outputs whose rows they use up."""
         outputs, effective = len(self.counts), float(self.learns @ posterior.decided)
@@ -120,8 +126,8 @@ class Evidence:
         The evidence alone prefers a flat line to a fast sine, which the prior makes unlikely.
         Akaike's criterion alone misses how much noise the hidden layers have adapted to.
         """
-        errors, counts = errors + self.label_errors, self.counts
-        misfit = fit.precisions @ errors + fit.penalties @ self.block_sums(fit.parameters**2) / 2
+        errors, counts = errors + self.floor.errors, self.counts
+        misfit = fit.precisions @ errors + fit.penalties @ self._squares(fit) / 2
         evidence = counts @ np.log(fit.precisions / (misfit + _TINY)) - log_determinant
         optimism = 2 * used_rows / np.maximum(counts - used_rows - 1, _LEAST_SPARE_ROWS)
         akaike = -counts @ (np.log(_within_ratio(errors)) + optimism)
@@ -133,22 +139,23 @@ class Evidence:
         """Return the fit after one step, and each output's error there."""
         problem, tried = self.problem, []
 
-        def error_at(parameters_in_units: Array) -> float:
-            problem.move_to(parameters_in_units * units)
+        def error_at(offsets: Array) -> float:
+            problem.move_to(fit.centres + offsets * units)
             tried.append(problem.output_errors())
             return float(fit.precisions @ tried[-1])
 
-        start, error = fit.parameters / units, float(fit.precisions @ errors)
+        start, error = (fit.parameters - fit.centres) / units, float(fit.precisions @ errors)
         descent = Descent(error_at, line, start, error, problem.epsilon, penalty, self.learns)
         if step := descent.step(fit.damping):
-            return fit._replace(parameters=step.parameters * units, damping=step.damping), tried[-1]
+            moved = fit.centres + step.parameters * units
+            return fit._replace(parameters=moved, damping=step.damping), tried[-1]
         return fit._replace(damping=min(fit.damping, FIRST_DAMPING)), errors
 
     def _estimated(self, fit: Fit, errors: Array, effective: Array, used_rows: Array) -> Fit:
         """Apply MacKay's updates, given each block's effective parameters."""
         spare_rows = np.maximum(self.counts - used_rows, _LEAST_SPARE_ROWS)
-        noises = _within_ratio(2 * (errors + self.label_errors) / spare_rows)
-        noise, squares = _geometric_mean(noises), self.block_sums(fit.parameters**2) + _TINY
+        noises = _within_ratio(2 * (errors + self.floor.errors) / spare_rows)
+        noise, squares = _geometric_mean(noises), self._squares(fit) + _TINY
         wanted = noise * effective / squares
         wanted = np.where(effective < _FEWEST_EFFECTIVE, np.minimum(wanted, fit.penalties), wanted)
         precisions = _towards(fit.precisions, noise / noises)

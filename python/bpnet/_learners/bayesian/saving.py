@@ -26,7 +26,12 @@ def load_search(described: dict[str, Any], state: ModelState) -> Search | None:
     if not flag("search", described["search"]):
         return None
     parameters = np.zeros(state.layout.count)
-    fit = Fit(parameters, np.zeros(len(state.layout.blocks)), np.zeros(state.schema.outputs_count))
+    fit = Fit(
+        parameters,
+        parameters,
+        np.zeros(len(state.layout.blocks)),
+        np.zeros(state.schema.outputs_count),
+    )
     search: Search = _loaded("search", described, new_search(parameters, parameters, fit))
     return search
 

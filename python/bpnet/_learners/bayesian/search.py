@@ -5,8 +5,8 @@ for noise, and from a weak one it fits the noise on a plane. So three runs go si
 
 - The champion starts as a nearly linear network, and follows the evidence.
 - A challenger follows the evidence for one round, and then takes the champion's place if it has
-  more merit. The first starts from the network as it is, the second from a wiggly one, and the
-  rest from the scout.
+  more merit. The first starts from a wiggly network, and the rest from the scout. Before them,
+  for a few epochs, one starts from the network as it is.
 - The scout is plain Levenberg-Marquardt, so whatever that can find is not missed.
 
 The network gets the best fit that the champion or a challenger has had.
@@ -26,7 +26,7 @@ from bpnet._learners.bayesian.evidence import NO_MERIT, Evidence, Fit
 from bpnet._learners.bayesian.starts import linear_start, loose_start, wiggly_start
 from bpnet._learners.least_squares import FIRST_DAMPING, Descent, LeastSquares
 
-# The epochs in each round. The first is short, so that a wiggly signal is found soon.
+# The epochs in each round. The opening one is short, so that a wiggly signal is found soon.
 _FIRST_ROUND = 10
 _ROUND = 40
 # On class labels the scout saturates its outputs, which merit overrates. A copy of it needs this
@@ -88,7 +88,7 @@ def search_further(
     Return None, with the network as it was, if there is no evidence to go by.
     """
     evidence, present = Evidence(problem), problem.parameters()
-    if evidence.is_truth_table:
+    if evidence.floor.is_truth_table:
         return None
     search = search and _resumed(search, evidence, present, error)
     if search is None:
@@ -125,20 +125,20 @@ def _epoch(search: Search, evidence: Evidence) -> Search:
         champion = linear_start(evidence, search.origin) if search.epochs == 2 else search.champion
         search = _scouted(search._replace(champion=evidence.improved(champion)), evidence)
 
-    # Rounds are counted from -1, so the scout's copies come in round 1.
+    # The opening round is number -1, the wiggly start's is 0, and then come the scout's copies.
     round_number, epochs_in_round = divmod(search.epochs - _FIRST_ROUND - 1, _ROUND)
     search = _judged(search, search.champion)
-    is_saturated = round_number > 0 and evidence.label_errors.any()
+    is_saturated = round_number > 0 and evidence.floor.has_labels
     if not is_saturated or epochs_in_round >= _EPOCHS_TO_UNSATURATE:
         search = _judged(search, search.challenger)
     if epochs_in_round < _ROUND - 1:
         return search
-    if round_number < 0:
-        fresh = wiggly_start(evidence, search.origin)
-    else:
-        fresh = loose_start(evidence, search.scout.parameters)
+    if round_number < 0:  # the champion is still easing its first penalties
+        return search._replace(challenger=wiggly_start(evidence, search.origin))
     winner = max(search.champion, search.challenger, key=_merit_of)
-    return search._replace(champion=winner, challenger=fresh)
+    return search._replace(
+        champion=winner, challenger=loose_start(evidence, search.scout.parameters)
+    )
 
 
 def _judged(search: Search, fit: Fit) -> Search:
@@ -156,7 +156,7 @@ def _scouted(search: Search, evidence: Evidence) -> Search:
     if not (step := descent.step(scout.damping, thorough=True)):
         return search._replace(scout=scout._replace(has_converged=True))
     scout = scout._replace(parameters=step.parameters, damping=step.damping)
-    if (error := error + float(evidence.label_errors.sum())) < scout.error_to_beat:
+    if (error := error + float(evidence.floor.errors.sum())) < scout.error_to_beat:
         scout = scout._replace(error_to_beat=_SCOUT_GAIN * error)
         search = search._replace(last_progress=search.epochs)
     return search._replace(scout=scout)

@@ -22,7 +22,7 @@ _SAMPLED_ROWS = 256
 
 def loose_start(evidence: Evidence, parameters: Array) -> Fit:
     """Start from these parameters, with penalties too weak to undo what they have learned."""
-    error = evidence.problem.error_at(parameters) + evidence.label_errors.sum()
+    error = evidence.problem.error_at(parameters) + evidence.floor.errors.sum()
     spreads = evidence.block_sums(parameters**2) / evidence.sizes
     spreads[spreads == 0] = np.mean(parameters**2) or 1.0
     noise = 2 * error / evidence.counts.sum()
@@ -32,22 +32,22 @@ def loose_start(evidence: Evidence, parameters: Array) -> Fit:
 def linear_start(evidence: Evidence, origin: Array) -> Fit:
     """Start from a nearly linear network, with penalties that keep it so for now."""
     problem, state = evidence.problem, evidence.problem.state
+    layout, centres = state.layout, state.layout.zeros(state.layout.size)
     problem.move_to(origin)
-    for plan in state.layout.plans[:-1]:
+    for plan in layout.plans[:-1]:
         plan.weights(state.parameters)[...] *= _LINEAR_SHRINKAGE
-        # A rectifier is linear to the right of zero, and the other functions around it.
-        plan.thresholds(state.parameters)[...] = plan.activation.rectifies
+        # Most functions are linear around zero. A rectifier is so only to the right of it, where
+        # its thresholds must start and the penalty must hold them.
+        for buffer in (state.parameters, centres):
+            plan.thresholds(buffer)[...] = plan.activation.rectifies
     parameters = np.where(evidence.learns, problem.parameters(), origin)
     problem.move_to(parameters)
-    curvatures = evidence.block_sums(problem.linearize().curvatures()) / evidence.sizes
-    # A penalty on a rectifier's thresholds would pull its kink back into the data.
-    is_held = [
-        plan is not state.layout.plans[-1]
-        and not (plan.activation.rectifies and block.name == "thresholds")
-        for plan in state.layout.plans
-        for block in plan.blocks
-    ]
-    return _start(evidence, parameters, curvatures * np.where(is_held, _STRONG, _WEAK))
+    penalties = evidence.block_sums(problem.linearize().curvatures()) / evidence.sizes
+    last = len(layout.plans[-1].blocks)
+    penalties[:-last] *= _STRONG
+    penalties[-last:] *= _WEAK
+    fit = _start(evidence, parameters, penalties)
+    return fit._replace(centres=evidence.learns * layout.flatten(centres))
 
 
 def wiggly_start(evidence: Evidence, origin: Array) -> Fit:
@@ -72,4 +72,5 @@ def wiggly_start(evidence: Evidence, origin: Array) -> Fit:
 
 def _start(evidence: Evidence, parameters: Array, penalties: Array) -> Fit:
     # A start that has overflowed loses to any other, but it must still fit in a file.
-    return Fit(np.nan_to_num(parameters), np.nan_to_num(penalties), np.ones(len(evidence.counts)))
+    parameters, penalties = np.nan_to_num(parameters), np.nan_to_num(penalties)
+    return Fit(parameters, np.zeros_like(parameters), penalties, np.ones(len(evidence.counts)))

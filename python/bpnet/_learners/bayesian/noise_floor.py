@@ -1,7 +1,8 @@
-"""The noise that class labels are taken to have.
+"""The noise that targets are taken to have, however well a network fits them.
 
-A network can fit labels exactly, the wrong ones too. It would then find no noise, and so no use
-for a penalty. A share of the labels' variance is therefore always counted as noise.
+A network can fit class labels exactly, the wrong ones too. It would then find no noise, and so no
+use for a penalty. A share of the labels' variance is therefore always counted as noise. Other
+targets have only enough that fits are not ranked by their rounding errors.
 """
 
 from __future__ import annotations
@@ -20,15 +21,18 @@ _BOUNDED_SHARE = 0.4
 _UNBOUNDED_SHARE = 0.1
 # So few labels would pass for noise, as XOR's do. They are taken to have none.
 _TRUTH_TABLE_ROWS = 16
+# Rounding may take the last quarter of the digits: its variance is the dtype's epsilon to this.
+_ROUNDING_POWER = 1.5
 
 
-class Labels(NamedTuple):
-    errors: Array  # to add to each output's: 0, unless its targets take just two values
+class NoiseFloor(NamedTuple):
+    errors: Array  # to add to each output's
     independence: float  # what one target counts for
+    has_labels: bool  # whether some output's targets take just two values
     is_truth_table: bool
 
 
-def find_labels(problem: LeastSquares) -> Labels:
+def noise_floor(problem: LeastSquares) -> NoiseFloor:
     rows, outputs = problem.counted_rows(), problem.state.schema.outputs_count
     blocks = list(spans(len(rows), block_rows(outputs), rows))
     low, high = np.full(outputs, math.inf), np.full(outputs, -math.inf)
@@ -43,15 +47,18 @@ def find_labels(problem: LeastSquares) -> Labels:
         at_high += weights.sum(axis=0, where=targets == high)
         between += weights.sum(axis=0, where=(targets != low) & (targets != high))
     are_labels, frequencies = (between == 0) & (high > low), at_high / total
-    squares = np.where(are_labels, (high - low) ** 2 * at_high * (1 - frequencies), 0)
-
     is_bounded = math.isfinite(problem.state.layout.activations[-1].output_range[1])
-    errors = (_BOUNDED_SHARE if is_bounded else _UNBOUNDED_SHARE) * squares / 2
+    share = _BOUNDED_SHARE if is_bounded else _UNBOUNDED_SHARE
+    # Over the square of the targets' range.
+    variances = np.where(
+        are_labels, share * frequencies * (1 - frequencies), problem.epsilon**_ROUNDING_POWER / 4
+    )
+    errors = np.where(high > low, total * variances * (high - low) ** 2 / 2, 0)
     # A row that names one class out of K has K targets, but says only as much as log₂ K would.
     is_one_hot = outputs > 1 and not between.any() and math.isclose(frequencies @ are_labels, 1)
     independence = math.log2(outputs) / outputs if is_one_hot else 1.0
     is_truth_table = len(rows) <= _TRUTH_TABLE_ROWS and are_labels.any() and not between.any()
-    return Labels(errors, independence, bool(is_truth_table))
+    return NoiseFloor(errors, independence, bool(are_labels.any()), bool(is_truth_table))
 
 
 def _targets(problem: LeastSquares, rows: slice | Array) -> Array:
