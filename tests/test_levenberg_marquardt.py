@@ -151,6 +151,13 @@ class TestConvergence:
         assert_close(teacher.network.get_parameters(), before, 1e-7)
 
     @both_modes
+    def test_it_stops_once_saturated_outputs_have_reached_their_labels(self, bayesian):
+        teacher = marquardt(2, 4, 1, last=bpnet.SigmoidFunction(), bayesian=bayesian)
+        history = bpnet.train(teacher, *XOR, epochs=100)
+        assert history.stop_reason == "converged"
+        assert rms(teacher, XOR[0], XOR[1][:, None]) < 1e-8
+
+    @both_modes
     def test_new_weights_wake_it(self, bayesian):
         teacher, y = marquardt(1, 3, 1, bayesian=bayesian), noisy(LINE**2, 0.05)
         bpnet.train(teacher, LINE, y)

@@ -22,6 +22,8 @@ from bpnet._parts.losses import Objective, SquaredLoss
 
 # JᵀJ then takes 2 GiB, and a solve needs a second copy.
 MAX_PARAMETERS = 1 << 14
+# A bounded output only approaches a target at its bound. At this mean error it has arrived.
+_SATURATED_ERROR = 1e-18
 
 
 class _Memory(Memory):
@@ -75,7 +77,7 @@ class LevenbergMarquardtLearning(Teacher):
         Under `bayesian`: the factor for which the penalty is ``regularization |w|² / 2``, and how
         many parameters the data determine.
     converged : bool
-        Whether more epochs on the last one's data would change nothing, which stops `train`.
+        Whether more epochs on the last one's data would gain nothing, which stops `train`.
 
     Examples
     --------
@@ -185,5 +187,7 @@ class LevenbergMarquardtLearning(Teacher):
             problem.move_to(start)
             memory.update(converged=True, last_error=error)
         else:
-            memory.update(converged=False, damping=step.damping)
+            is_bounded = math.isfinite(self._state.layout.activations[-1].output_range[1])
+            has_arrived = is_bounded and error < _SATURATED_ERROR * problem.samples.rows
+            memory.update(converged=has_arrived, damping=step.damping)
         return True
