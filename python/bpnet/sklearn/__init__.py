@@ -1,10 +1,12 @@
-"""scikit-learn's `MLPClassifier` and `MLPRegressor`, on bpnet's kernels."""
+"""scikit-learn's `MLPClassifier` and `MLPRegressor` on bpnet's kernels, and ours for raw tables."""
 
 from bpnet.sklearn._estimators import MLPClassifier, MLPRegressor
 from bpnet.sklearn._on_import import when_imported as _when_imported
 from bpnet.sklearn._saving import load
+from bpnet.sklearn._tables.classifier import TableClassifier
+from bpnet.sklearn._tables.regressor import TableRegressor
 
-__all__ = ["MLPClassifier", "MLPRegressor", "load"]
+__all__ = ["MLPClassifier", "MLPRegressor", "TableClassifier", "TableRegressor", "load"]
 
 
 def _register_converters() -> None:

@@ -1,0 +1,1 @@
+"""Estimators for raw tables: frames → columns → features → networks → predictions."""
