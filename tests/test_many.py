@@ -189,9 +189,10 @@ class TestEachEndsAsAlone:
         "function", [f for f in ALL_FUNCTIONS if not f.gradient_fault], ids=name_of
     )
     def test_with_each_activation(self, kernel, rule, function):
-        learners = members(3, rule, function=function, output_function=bpnet.TanhFunction())
+        functions = [function, bpnet.TanhFunction(), function]
+        learners = members(3, rule, (3, 5, 4, 2), functions)
         with lanes() as groups:
-            assert_as_alone(learners, X / 2, T, epochs=2)
+            assert_as_alone(learners, X / 2, T / T.sum(axis=1, keepdims=True), epochs=2)
         by_rows = ("Softmax", "PRelu", "Maxout", "LayerNorm")
         assert groups == ([] if name_of(function).startswith(by_rows) else [3])
 

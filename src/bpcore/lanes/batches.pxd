@@ -67,19 +67,18 @@ cdef inline void add_gradient(
     cdef const LaneLayer* each = p.first
     cdef LaneProduct product
     cdef vec one = splat(1)
-    cdef Factor deltas
+    cdef Factor deltas, x, ones = Factor(<real*>&one, 0, 0, 0)
     cdef real* sums
     while each <= p.last:
-        deltas, sums = Factor(each.signals.deltas, 1, each.neurons), pack.gradient + each.weights_at
+        deltas = Factor(each.signals.deltas, 1, each.neurons, 0)
+        x = Factor(inputs_of(p, each, rows).values, 1, each.inputs, 0)
+        sums = pack.gradient + each.weights_at
         product = LaneProduct(
-            sums, sums, each.inputs, deltas, Factor(inputs_of(p, each, 0, rows), 1, each.inputs),
-            each.neurons, each.inputs, rows,
+            sums, sums, each.inputs, deltas, x, each.neurons, each.inputs, rows, 1
         )
         add_product(&product, continues)
         sums = pack.gradient + each.thresholds_at
-        product = LaneProduct(
-            sums, sums, 0, Factor(<real*>&one, 0, 0), deltas, 1, each.neurons, rows
-        )
+        product = LaneProduct(sums, sums, 0, ones, deltas, 1, each.neurons, rows, 1)
         add_product(&product, continues)
         each += 1
 

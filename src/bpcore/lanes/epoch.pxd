@@ -105,7 +105,7 @@ cdef inline int open_packs(LaneEpoch* e, const Network* network) except -1 nogil
     for index in range(e.pack_count):
         pack, first = &e.packs[index], index * LANES
         pack.members, pack.values = min(<intp>LANES, m.count - first), values + index * room
-        pack.gradient = pack.values + m.value_rows * LANES
+        pack.stride, pack.gradient = room // LANES, pack.values + m.value_rows * LANES
         pack.settings, pack.steps = m.settings + first, m.steps + first
         copy_into_lanes(pack.values, m.values + first, m.value_rows, m.count, pack.members)
         if is_weighted(m, e.samples):

@@ -21,6 +21,7 @@ cdef struct Pack:
     vec rate, epsilon, batch_weight  # these and `step` are for batches
     VectorStep step
     real* values
+    intp stride  # to the next pack's values, in vectors
     real* gradient  # the summed errors of the batch so far
     # For each input and then each target, a factor and an offset that take it from the shared
     # scaling to the member's own. NULL if they all have that scaling.

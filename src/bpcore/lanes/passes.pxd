@@ -6,7 +6,7 @@
 from bpcore.lanes.pack cimport Pack, Rows
 from bpcore.lanes.products cimport Factor, LaneProduct, multiply_lanes, multiply_rows
 from bpcore.lanes.softmax cimport softmax_entropy_in_lanes
-from bpcore.model.activation_rows cimport BY_ROWS, GIVES_PROBABILITIES, NEEDS_SUMS
+from bpcore.model.activation_rows cimport BY_ROWS, GIVES_PROBABILITIES, NEEDS_SUMS, Activation
 from bpcore.model.activations cimport activate, differentiate
 from bpcore.model.losses cimport Objective, evaluate_loss
 from bpcore.model.network cimport Layer, Network, last_layer, public_size
@@ -20,6 +20,7 @@ from bpcore.simd.vector cimport (
 # One layer's place in a pack, and its signals.
 cdef struct LaneLayer:
     const Layer* layer
+    Activation activation  # the layer's, which counts each lane of a neuron as a neuron
     intp inputs, neurons
     intp weights_at, thresholds_at, deltas_at  # among a pack's values, in reals
     Signals signals  # the errors become δ in place
@@ -33,7 +34,7 @@ cdef struct Passes:
     intp capacity  # packs × rows
     intp count  # of the parameters
     const real* x
-    intp x_stride  # between packs, in reals; 0 while they share the inputs
+    intp x_stride  # between packs, in vectors; 0 while they share the inputs
     real* own_inputs
     real* targets
     real* losses
@@ -74,12 +75,14 @@ cdef inline int open_passes(
         each = &p.first[index]
         each.layer = &network.layers[index]
         each.inputs, each.neurons = each.layer.inputs, each.layer.neurons
+        each.activation = each.layer.activation
+        each.activation.neurons *= LANES
         each.weights_at, each.thresholds_at = at, at + each.inputs * each.neurons * LANES
         each.deltas_at, each.signals.stride = deltas_at, each.neurons * LANES
         at, deltas_at = each.thresholds_at + each.signals.stride, deltas_at + each.signals.stride
         room = capacity * each.signals.stride
         each.signals.sums = each.signals.outputs = allocate(arena, room)
-        if each == p.last or each.layer.activation.properties & NEEDS_SUMS:
+        if each == p.last or each.activation.properties & NEEDS_SUMS:
             each.signals.outputs = allocate(arena, room)
         each.signals.errors = each.signals.deltas = allocate(arena, room)
     p.targets, p.losses = allocate(arena, room), allocate(arena, room)
@@ -108,30 +111,29 @@ cdef inline inlined take_rows(
     cdef real* own_targets
     p.x, p.x_stride = x, 0
     if packs.rescaling != NULL:
-        p.x, p.x_stride = p.own_inputs, rows * inputs * LANES
+        p.x, p.x_stride = p.own_inputs, rows * inputs
     for pack in range(count):
         rescaling, own_targets = packs[pack].rescaling, p.targets + pack * rows * outputs * LANES
         if rescaling == NULL:
             copy_vectors(own_targets, targets, rows * outputs * LANES)
         else:
-            rescale_rows(p.own_inputs + pack * p.x_stride, x, rescaling, rows, inputs)
+            rescale_rows(p.own_inputs + pack * p.x_stride * LANES, x, rescaling, rows, inputs)
             rescale_rows(own_targets, targets, rescaling + 2 * inputs * LANES, rows, outputs)
 
 
-cdef inline const real* inputs_of(
-    const Passes* p, const LaneLayer* each, intp pack, intp rows
-) noexcept nogil:
+cdef inline Factor inputs_of(const Passes* p, const LaneLayer* each, intp rows) noexcept nogil:
+    """Rows × inputs, for each pack."""
     if each == p.first:
-        return p.x + pack * p.x_stride
-    return (each - 1).signals.outputs + pack * rows * each.inputs * LANES
+        return Factor(p.x, each.inputs, 1, p.x_stride)
+    return Factor((each - 1).signals.outputs, each.inputs, 1, rows * each.inputs)
 
 
 cdef inline outlined activate_layer(const LaneLayer* each) noexcept nogil:
-    activate(&each.layer.activation, &each.signals)
+    activate(&each.activation, &each.signals)
 
 
 cdef inline outlined differentiate_layer(const LaneLayer* each) noexcept nogil:
-    differentiate(&each.layer.activation, &each.signals)
+    differentiate(&each.activation, &each.signals)
 
 
 cdef inline inlined multiply(const LaneProduct* product, bint one_row) noexcept nogil:
@@ -147,17 +149,13 @@ cdef inline inlined forward_in_lanes(
 ) noexcept nogil:
     cdef LaneLayer* each = p.first
     cdef LaneProduct product
-    cdef intp pack, inputs, neurons
     while each <= p.last:
-        inputs, neurons = each.inputs, each.neurons
-        for pack in range(count):
-            product = LaneProduct(
-                each.signals.sums + pack * rows * neurons * LANES,
-                packs[pack].values + each.thresholds_at, 0,
-                Factor(inputs_of(p, each, pack, rows), inputs, 1),
-                Factor(packs[pack].values + each.weights_at, inputs, 1), rows, neurons, inputs,
-            )
-            multiply(&product, one_row)
+        product = LaneProduct(
+            each.signals.sums, packs.values + each.thresholds_at, 0, inputs_of(p, each, rows),
+            Factor(packs.values + each.weights_at, each.inputs, 1, packs.stride),
+            rows, each.neurons, each.inputs, count,
+        )
+        multiply(&product, one_row)
         each.signals.rows = count * rows
         if not is_softmax(each.layer):
             activate_layer(each)
@@ -179,7 +177,7 @@ cdef inline outlined measure_in_lanes(
     if is_softmax(p.last.layer):
         softmax_entropy_in_lanes(p.objective.parameter, s, p.targets, p.losses)
     else:
-        evaluate_loss(p.objective, &p.last.layer.activation, s, p.targets, NULL, p.losses)
+        evaluate_loss(p.objective, &p.last.activation, s, p.targets, NULL, p.losses)
     for pack in range(count):
         loss = splat(0)
         if packs.weights == NULL:
@@ -201,15 +199,13 @@ cdef inline inlined backward_in_lanes(
 ) noexcept nogil:
     cdef const LaneLayer* each = p.last
     cdef LaneProduct product
-    cdef intp pack, inputs, neurons
     while each > p.first:
-        inputs, neurons = each.inputs, each.neurons
-        for pack in range(count):
-            product = LaneProduct(
-                (each - 1).signals.errors + pack * rows * inputs * LANES, NULL, 0,
-                Factor(each.signals.deltas + pack * rows * neurons * LANES, neurons, 1),
-                Factor(packs[pack].values + each.weights_at, 1, inputs), rows, inputs, neurons,
-            )
-            multiply(&product, one_row)
+        product = LaneProduct(
+            (each - 1).signals.errors, NULL, 0,
+            Factor(each.signals.deltas, each.neurons, 1, rows * each.neurons),
+            Factor(packs.values + each.weights_at, 1, each.inputs, packs.stride),
+            rows, each.inputs, each.neurons, count,
+        )
+        multiply(&product, one_row)
         each -= 1
         differentiate_layer(each)

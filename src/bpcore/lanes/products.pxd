@@ -14,6 +14,7 @@ cdef enum:
 cdef struct Factor:
     const real* values
     intp stride, depth_stride
+    intp pack_stride
 
 
 # result[row, column] = start[row, column] + Σ left[row, k] × right[column, k]
@@ -23,34 +24,39 @@ cdef struct LaneProduct:
     intp start_stride
     Factor left, right
     intp rows, columns, depth
+    intp packs  # each has a product of its own; the starts are as far apart as the right factors
 
 
 cdef inline inlined multiply_tile(
     const LaneProduct* p, intp row, intp column, int height, int width
 ) noexcept nogil:
     cdef vec[TALLEST][WIDEST] sums
-    cdef const real* left = p.left.values + row * p.left.stride * LANES
-    cdef const real* right = p.right.values + column * p.right.stride * LANES
-    cdef real* result = p.result + (row * p.columns + column) * LANES
-    cdef intp i, j, result_stride = p.columns
-    for i in range(height):
-        for j in range(width):
-            sums[i][j] = empty_sum()
-            if p.start != NULL:
-                sums[i][j] = load(p.start + ((row + i) * p.start_stride + column + j) * LANES)
-    for _ in range(p.depth):
+    cdef const real* left
+    cdef const real* right
+    cdef intp pack, i, j, at
+    for pack in range(p.packs):
+        left = p.left.values + (pack * p.left.pack_stride + row * p.left.stride) * LANES
+        right = p.right.values + (pack * p.right.pack_stride + column * p.right.stride) * LANES
+        at = pack * p.right.pack_stride + row * p.start_stride + column
         for i in range(height):
             for j in range(width):
-                sums[i][j] = madd(
-                    load(left + i * p.left.stride * LANES),
-                    load(right + j * p.right.stride * LANES),
-                    sums[i][j],
-                )
-        left += p.left.depth_stride * LANES
-        right += p.right.depth_stride * LANES
-    for i in range(height):
-        for j in range(width):
-            store(result + (i * result_stride + j) * LANES, sums[i][j])
+                sums[i][j] = empty_sum()
+                if p.start != NULL:
+                    sums[i][j] = load(p.start + (at + i * p.start_stride + j) * LANES)
+        for _ in range(p.depth):
+            for i in range(height):
+                for j in range(width):
+                    sums[i][j] = madd(
+                        load(left + i * p.left.stride * LANES),
+                        load(right + j * p.right.stride * LANES),
+                        sums[i][j],
+                    )
+            left += p.left.depth_stride * LANES
+            right += p.right.depth_stride * LANES
+        at = (pack * p.rows + row) * p.columns + column
+        for i in range(height):
+            for j in range(width):
+                store(p.result + (at + i * p.columns + j) * LANES, sums[i][j])
 
 
 cdef inline inlined multiply_rows(const LaneProduct* p, intp row, int height) noexcept nogil:
@@ -69,8 +75,10 @@ cdef inline inlined multiply_rows(const LaneProduct* p, intp row, int height) no
 
 
 cdef inline outlined multiply_lanes(const LaneProduct* product) noexcept nogil:
+    """For many rows of one pack."""
     cdef LaneProduct p = product[0]  # a copy, which the stores cannot change
     cdef intp row = 0
+    p.packs = 1
     while row + TALLEST <= p.rows:
         multiply_rows(&p, row, TALLEST)
         row += TALLEST

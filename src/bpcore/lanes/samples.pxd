@@ -7,6 +7,7 @@ from bpcore.lanes.passes cimport (
     LaneLayer, Passes, backward_in_lanes, forward_in_lanes, inputs_of, measure_in_lanes, neurons_in,
     take_rows,
 )
+from bpcore.lanes.products cimport Factor
 from bpcore.linalg.rank_one cimport WRITE_UPDATES, WRITE_WEIGHTS, apply_update
 from bpcore.model.network cimport THRESHOLDS, Network, public_size
 from bpcore.per_sample.updates cimport Rates
@@ -41,27 +42,29 @@ cdef inline inlined update_value(
         apply_update(WRITE_WEIGHTS, value, value, u, v, carry)
 
 
-cdef inline inlined update_pack(
-    bint remembers, const Passes* p, const Pack* packs, intp pack, vec weight
+cdef inline inlined update_layer(
+    bint remembers, const Passes* p, const LaneLayer* layer, const Pack* packs, intp count,
+    intp sample_at,
 ) noexcept nogil:
     """ΔW = carry ΔW + gain δ xᵀ, and W += ΔW. Where the sample has no weight, both stay."""
-    cdef const LaneLayer* each = p.first
-    cdef real* values = packs[pack].values
-    cdef vec zero = splat(0), one = splat(1), gain = packs[pack].gain, delta
-    cdef vec counts = where_less(zero, weight, one, zero)
-    cdef vec carry = where_less(zero, weight, packs[pack].carry, one)
-    cdef intp at, i, width, height, updates_at = p.count * LANES
-    cdef const real* x
-    cdef const real* deltas
+    cdef LaneLayer each = layer[0]  # a copy, which the stores cannot change
+    cdef Factor inputs = inputs_of(p, layer, 1)
+    cdef intp pack, at, i, height = each.neurons * LANES, updates_at = p.count * LANES
+    cdef intp width = each.inputs * LANES if each.layer.weights.learns else 0
+    cdef bint moves_thresholds = each.layer.vectors[THRESHOLDS].learns
+    cdef vec zero = splat(0), one = splat(1), weight = one, gain, carry, counts, delta
+    cdef const real* x = inputs.values
+    cdef const real* deltas = each.signals.deltas
     cdef real* weights
     cdef real* thresholds
     cdef real* kept
-    cdef bint moves_thresholds
-    while each <= p.last:
-        height, width = each.neurons * LANES, each.inputs * LANES * each.layer.weights.learns
-        x, deltas = inputs_of(p, each, pack, 1), each.signals.deltas + pack * height
-        weights, thresholds = values + each.weights_at, values + each.thresholds_at
-        kept, moves_thresholds = values + each.deltas_at, each.layer.vectors[THRESHOLDS].learns
+    for pack in range(count):
+        if remembers and packs.weights != NULL:
+            weight = load(packs[pack].weights + sample_at)
+        gain, carry = packs[pack].gain, where_less(zero, weight, packs[pack].carry, one)
+        counts, kept = where_less(zero, weight, one, zero), packs[pack].values + each.deltas_at
+        weights = packs[pack].values + each.weights_at
+        thresholds = packs[pack].values + each.thresholds_at
         for at from 0 <= at < height by LANES:
             delta = load(deltas + at)
             if remembers:
@@ -72,24 +75,25 @@ cdef inline inlined update_pack(
             for i from 0 <= i < width by LANES:
                 update_value(remembers, weights + i, updates_at, delta, load(x + i), carry, counts)
             weights += width
-        each += 1
+        x += inputs.pack_stride * LANES
+        deltas += height
 
 
 cdef inline outlined learn_samples_in_lanes(
     Passes* p, Pack* packs, intp count, const Rows* block, intp first_remembered
 ) noexcept nogil:
     """Take a band through a block. Samples before `first_remembered` leave no ΔW or δ behind."""
-    cdef vec weight = splat(1)
-    cdef intp row, pack
+    cdef const LaneLayer* each
+    cdef intp row
     for row in range(block.count):
         take_rows(p, packs, count, block, row, 1)
         forward_in_lanes(p, packs, count, 1, True)
         measure_in_lanes(p, packs, count, block, row, 1)
         backward_in_lanes(p, packs, count, 1, True)
-        for pack in range(count):
+        each = p.first
+        while each <= p.last:
             if block.first + row < first_remembered:
-                update_pack(False, p, packs, pack, weight)
-                continue
-            if packs.weights != NULL:
-                weight = load(packs[pack].weights + row * block.weights_stride)
-            update_pack(True, p, packs, pack, weight)
+                update_layer(False, p, each, packs, count, 0)
+            else:
+                update_layer(True, p, each, packs, count, row * block.weights_stride)
+            each += 1
