@@ -6,7 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 from sklearn.datasets import load_iris
 from sklearn.model_selection import GridSearchCV
-from support import data_for, small_network, snapshot
+from support import assert_close, data_for, small_network, snapshot
 
 import bpnet
 from bpnet.sklearn import MLPClassifier
@@ -43,3 +43,15 @@ def test_restarts(client, executor_of):
     for teacher, executor in zip(teachers, (None, executor_of(client)), strict=True):
         bpnet.train(teacher, *data, epochs=5, restarts=4, executor=executor, seed=0)
     np.testing.assert_equal(*map(snapshot, teachers))
+
+
+def test_train_many(client):
+    here, there = (
+        [bpnet.AdamLearning(small_network(), k / 1000) for k in range(1, 70)] for _ in "ab"
+    )
+    data, options = data_for(here[0].network, 50), {"epochs": 10, "seed": 0}
+    bpnet.train_many(here, *data, **options)
+    bpnet.train_many(there, *data, executor=client.get_executor(), **options)
+    assert_close(
+        *([each.network.get_parameters() for each in side] for side in (here, there)), 1e-9
+    )

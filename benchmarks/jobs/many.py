@@ -23,8 +23,9 @@ RULES = {"aforge": 1, "adam": 32}  # with the batch of each
 # A call passes this many weights in all, where the limits on its rows and epochs allow.
 WORK = 10**9
 MOST_ROWS, MOST_EPOCHS = 2048, 25
-# The loop's time for a network does not depend on their number.
-LOOPED = 8
+# The loop's time for a small network does not depend on their number. A large one's does, since
+# a few would stay in the cache.
+LOOPED, FEW_WEIGHTS = 8, 2000
 # 32 larger networks take too long to time.
 MOST_WEIGHTS = 200_000
 
@@ -48,7 +49,8 @@ def cases(shapes: list[str]) -> Iterator[tuple[Case, int]]:
 
 
 def training(case: Case, count: int, kernel: str = "", looped: bool = False) -> Contestant:
-    members = [replace(case, seed=seed) for seed in range(LOOPED if looped else count)]
+    timed = LOOPED if looped and case.weights < FEW_WEIGHTS else count
+    members = [replace(case, seed=seed) for seed in range(timed)]
     learners = [ours.teacher(each, ours.network(each, kernel=kernel)) for each in members]
     epochs = min(MOST_EPOCHS, max(1, WORK // (count * case.weights * case.rows)))
     x, t = case.inputs, case.targets

@@ -13,12 +13,12 @@ from bpnet._kernels.layout import Layout
 from bpnet._training.run import Plan
 
 # The estimates are rough, so lanes must promise this much.
-_LEAST_GAIN = 1.25
+_LEAST_GAIN = 1.15
 _L1_BYTES = 40 * 1024
 # Python's share of an epoch, and of moving runs into lanes and out again.
 _EPOCH_ALONE, _EPOCH_OF_A_GROUP = 7e3, 25e3
 _MOVING_A_RUN, _MOVING_A_GROUP = 25e3, 200e3
-_SHUFFLING_A_ROW = 6
+_SHUFFLING_A_ROW, _READING_A_VALUE = 6, 0.25
 # A row that is only validated on, against one that is learned from in a large batch.
 _FORWARD_SHARE = 0.5
 
@@ -56,11 +56,14 @@ def estimate(plan: Plan, layout: Layout, rule: Rule | SampleRule, width: int) ->
         alone += _FORWARD_SHARE * plan.validation.rows * row_alone
         vector += _FORWARD_SHARE * plan.validation.rows * row_in_lanes
         epochs, calls = min(epochs, plan.patience), 2
-    shuffling = rows * _SHUFFLING_A_ROW if plan.shuffle and rule.kind != "rprop" else 0
+    # Runs in lanes share this.
+    reading = rows * _READING_A_VALUE * (layout.sizes[0] + layout.sizes[-1])
+    if plan.shuffle and rule.kind != "rprop":
+        reading += rows * _SHUFFLING_A_ROW
     return Costs(
-        alone + shuffling + calls * _EPOCH_ALONE,
+        alone + reading + calls * _EPOCH_ALONE,
         (_MOVING_A_RUN + 20 * size) / epochs,
         vector + calls * 10 * size,  # each call copies the state
-        shuffling + calls * _EPOCH_OF_A_GROUP + _MOVING_A_GROUP / epochs,
+        reading + calls * _EPOCH_OF_A_GROUP + _MOVING_A_GROUP / epochs,
         width,
     )
