@@ -68,6 +68,12 @@ extensions = [extension("cpu", ["-DBP_WIDE_KERNELS"] if "avx2" in KERNELS else [
     for kernel, kernel_flags in KERNELS.items()
     for dtype, dtype_flags in {"float64": [], "float32": ["-DBP_FLOAT32"]}.items()
 ]
+directives = {
+    "language_level": 3,
+    "cdivision": True,
+    "auto_pickle": False,
+    "freethreading_compatible": True,
+}
 unsafe = dict.fromkeys(["boundscheck", "wraparound", "initializedcheck", "nonecheck"], CHECKED)
 
 setup(
@@ -76,6 +82,6 @@ setup(
         extensions,
         include_path=["src"],
         build_dir="build/checked" if CHECKED else "build/cython",
-        compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False} | unsafe,
+        compiler_directives=directives | unsafe,
     ),
 )

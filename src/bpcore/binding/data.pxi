@@ -103,13 +103,16 @@ cdef bint read_row(object row, intp width, const Scaling* scaling, real* target)
         if source.columns == width:
             gather(&source, &i, Matrix(target, 1, width, 0))
         return source.columns == width
-    if type(row) is not list and type(row) is not tuple or len(row) != width:
+    if type(row) is not list and type(row) is not tuple:
         return False
-    for i in range(width):
-        value = row[i]
-        if not (isinstance(value, float) or type(value) is int and -2**62 < value < 2**62):
+    with cython.critical_section(row):  # or another thread could shorten the list
+        if len(row) != width:
             return False
-        target[i] = scaled(scaling, i, value)
+        for i in range(width):
+            value = row[i]
+            if not (isinstance(value, float) or type(value) is int and -2**62 < value < 2**62):
+                return False
+            target[i] = scaled(scaling, i, value)
     return True
 
 

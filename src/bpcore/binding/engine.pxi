@@ -73,7 +73,8 @@ cdef class Engine:
     cdef Arena arena  # holds the layers
     cdef Arena sample_scratch, call_scratch  # kept from the last call
     cdef list owned  # keeps alive what the pointers point into
-    # Reading these from Python would take as long as a tiny network's sample does.
+    # Reading these from Python would take as long as a tiny network's sample does. Threads
+    # share them in critical sections. Freeing an object may suspend one, so it is done outside.
     cdef Trace last_trace
     cdef object last_objective
     cdef Objective objective
@@ -93,17 +94,26 @@ cdef class Engine:
         release(&self.call_scratch)
 
     cdef Objective read_objective(self, objective) except *:
-        if objective is not self.last_objective or objective is None:
-            self.objective = as_objective(objective, self.outputs)
-            self.last_objective = objective
-        return self.objective
+        with cython.critical_section(self):
+            if objective is self.last_objective and objective is not None:
+                return self.objective
+        cdef Objective read = as_objective(objective, self.outputs)
+        with cython.critical_section(self):
+            self.objective = read
+            self.last_objective, objective = objective, self.last_objective
+        return read
 
     # One sample.
 
     cdef Trace own_trace(self):
-        cdef Trace trace = self.last_trace
-        if trace is None or trace.thread != PyThread_get_thread_ident():
-            trace = self.last_trace = trace_of_this_thread(self.model, &self.network)
+        cdef Trace trace, last
+        with cython.critical_section(self):
+            last = self.last_trace
+        if last is not None and last.thread == PyThread_get_thread_ident():
+            return last
+        trace = trace_of_this_thread(self.model, &self.network)
+        with cython.critical_section(self):
+            last, self.last_trace = self.last_trace, trace
         return trace
 
     cdef bint read_input(self, x, real* values) except -1:

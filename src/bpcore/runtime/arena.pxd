@@ -7,6 +7,7 @@
 from libc.stdlib cimport calloc, free
 from libc.string cimport memset
 
+from bpcore.runtime.system cimport swap_pointers
 from bpcore.simd.vector cimport LANES, intp, real
 
 
@@ -58,6 +59,6 @@ cdef inline void release(Arena* arena) noexcept nogil:
 
 
 cdef inline void swap_pieces(Arena* arena, Arena* kept) noexcept:
-    """Borrow the pieces that an engine has kept, or give them back. The GIL is held, so only one
-    of several callers gets them."""
-    arena.first, kept.first = kept.first, arena.first
+    """Borrow the pieces that an engine has kept, or give them back. Only one of several callers
+    gets them."""
+    swap_pointers(&kept.first, &arena.first)

@@ -8,6 +8,14 @@
 #define counter_store(p, value) __atomic_store_n(p, value, __ATOMIC_RELEASE)
 #define counter_add(p, value) __atomic_fetch_add(p, value, __ATOMIC_ACQ_REL)
 
+/* For threads that may run Python: where there is a GIL, they need no atomic instruction. */
+#ifdef Py_GIL_DISABLED
+#define swap_pointers(shared, own) __atomic_exchange(shared, own, own, __ATOMIC_ACQ_REL)
+#else
+#define swap_pointers(shared, own) \
+    do { void *before = *(shared); *(shared) = *(own); *(own) = before; } while (0)
+#endif
+
 #ifdef _WIN32
 __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define yield_core() SwitchToThread()

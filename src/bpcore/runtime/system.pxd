@@ -14,3 +14,7 @@ cdef extern from "runtime/system.h" nogil:
 
     int vector_level()
     bint doubles_bfloat16_rate()
+
+
+cdef extern from "runtime/system.h":
+    void swap_pointers(void* shared, void* own)  # the addresses of two pointers of one type
