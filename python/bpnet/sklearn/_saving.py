@@ -30,6 +30,10 @@ class Saveable(BaseEstimator):
         """Write the fitted estimator to a path or an open binary file, with no pickle in it.
 
         `bpnet.sklearn.load` reads it back with its parameters, names, labels and solver's state.
+
+        Parameters
+        ----------
+        path : path, or open binary file
         """
         if (name := registry.name_of(type(self))) is None:
             raise ValueError(
@@ -75,9 +79,17 @@ class Saveable(BaseEstimator):
 
 
 def load(path: File) -> Any:
-    """Return the estimator that `save` wrote, given the file's path or the file open in binary.
+    """Return the estimator that its ``save`` wrote.
 
     No code in the file is run. A damaged or foreign file is a ValueError.
+
+    Parameters
+    ----------
+    path : path, or open binary file
+
+    Returns
+    -------
+    estimator
 
     Examples
     --------
@@ -90,8 +102,10 @@ def load(path: File) -> Any:
     """
     contents = archive.read(path)
     version_of(contents)
-    if "estimator" not in contents and "network" in contents:
-        raise ValueError("the file holds a network or a learner, not an estimator: use bpnet.load")
+    if "estimator" not in contents and contents.keys() & {"network", "ensemble"}:
+        raise ValueError(
+            "the file holds a network, learner or ensemble, not an estimator: use bpnet.load"
+        )
     with archive.reporting_damage():
         described = upgraded(contents)["estimator"]
         return registry.find(described["class"], Saveable).from_description(described)
