@@ -2,9 +2,18 @@
 
 
 class DivergenceError(FloatingPointError):
-    """Training left the finite numbers.
+    """The loss or the weights became infinite or NaN. It is a ``FloatingPointError``.
 
-    The network and the learner are as they were before the call that raised it.
+    The ``run``, ``run_epoch`` or ``step`` that raised it was undone.
+
+    Examples
+    --------
+    >>> line = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1)
+    >>> try:
+    ...     bpnet.DeltaRuleLearning(line).run_epoch([[1e9]] * 100, [1] * 100)
+    ... except DivergenceError:
+    ...     print("The network is as it was.")
+    The network is as it was.
     """
 
 

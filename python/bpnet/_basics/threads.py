@@ -63,9 +63,22 @@ def _threadpoolctl_limit() -> float:
 
 
 def set_threads(n: int) -> None:
-    """Let large batches, large `compute` calls and restarts use up to `n` threads in all.
+    """Limit the threads that large batches, large `compute` calls and many networks use in all.
 
-    The compiled kernels give the same bits for any `n`.
+    The compiled kernels give the same bits for any limit. The NumPy version, and the linear algebra
+    of Levenberg-Marquardt, follow the threads of NumPy's BLAS instead.
+
+    Parameters
+    ----------
+    n : int
+
+    Examples
+    --------
+    >>> before = get_threads()
+    >>> set_threads(1)
+    >>> get_threads()
+    1
+    >>> set_threads(before)
     """
     global _threads
     _threads = count("the number of threads", n, 1, 1 << 16)
@@ -76,6 +89,15 @@ def get_threads() -> int:
 
     By default it is the usable cores, capped by a container's CPU quota and by
     ``OMP_NUM_THREADS``. Inside ``threadpoolctl.threadpool_limits`` it is at most that limit.
+
+    Returns
+    -------
+    int
+
+    Examples
+    --------
+    >>> get_threads() >= 1
+    True
     """
     return int(min(_threads, _threadpoolctl_limit()))
 

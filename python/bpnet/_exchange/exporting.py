@@ -48,6 +48,14 @@ def export_onnx(
     ------
     ValueError
         If the model is over ONNX's limit of 2 GiB, or float32 would lose a scaled column's digits.
+
+    Examples
+    --------
+    >>> import io
+    >>> network = bpnet.ActivationNetwork(bpnet.ReluFunction(), 3, 2)
+    >>> export_onnx(network, file := io.BytesIO(), dtype=np.float32)
+    >>> bpnet.import_onnx(io.BytesIO(file.getvalue())).dtype
+    dtype('float32')
     """
     from bpnet._exchange.to_onnx import ensemble_graph, network_graph
 
@@ -87,6 +95,13 @@ def export_c(
     ------
     ValueError
         If float32 would lose a scaled column's digits.
+
+    Examples
+    --------
+    >>> import io
+    >>> export_c(bpnet.ActivationNetwork(bpnet.ReluFunction(), 3, 2), file := io.BytesIO(), "net")
+    >>> b"void net_compute(" in file.getvalue()
+    True
     """
     from bpnet._exchange.ensemble_to_c import ensemble_header
     from bpnet._exchange.to_c import network_header

@@ -19,10 +19,20 @@ def from_torch(module: object) -> ActivationNetwork:
         Of Linear, LayerNorm, BatchNorm1d, Dropout, Flatten, Identity, ReLU, LeakyReLU, PReLU,
         Sigmoid, Tanh, GELU, SiLU, ELU, Softplus, Softmax and further Sequentials.
 
+    Returns
+    -------
+    ActivationNetwork
+
     Raises
     ------
     ValueError
         For anything else, naming the layer. Nothing is approximated.
+
+    Examples
+    --------
+    >>> from torch import nn  # doctest: +SKIP
+    >>> from_torch(nn.Sequential(nn.Linear(4, 8), nn.ReLU()).double())  # doctest: +SKIP
+    ActivationNetwork(ReluFunction(), 4, 8)
     """
     return read_torch(module, compiled=True)
 
@@ -37,6 +47,10 @@ def import_onnx(path: File) -> ActivationNetwork:
     ----------
     path : path or open binary file
         No other file is read, so the weights must be inside this one.
+
+    Returns
+    -------
+    ActivationNetwork
 
     Raises
     ------

@@ -17,6 +17,15 @@ def load(path: File) -> Any:
 
     No code in the file is run. A damaged or foreign file is a ValueError.
 
+    Parameters
+    ----------
+    path : path, or open binary file
+
+    Returns
+    -------
+    ActivationNetwork, learner or Ensemble
+        Whichever was saved.
+
     Examples
     --------
     >>> import io

@@ -35,7 +35,18 @@ def print_config(kernel: str) -> None:
 
 
 def show_config() -> None:
-    """Print the version, the kernel, the number of threads, and whether bfloat16 is fast here."""
+    """Print the version, the kernel in use, whether bfloat16 is faster here, and the thread limit.
+
+    The kernel is the widest that the CPU has. To choose another, set the environment variable
+    ``BPNET_KERNEL`` to ``baseline``, ``avx2`` or ``avx512`` before you build a network. Results
+    repeat bit for bit on one kernel, and to rounding between kernels.
+
+    Examples
+    --------
+    >>> show_config()  # doctest: +ELLIPSIS
+    bpnet ...
+    kernel: ...
+    """
     import bpcore
 
     kernel = kernel_name()

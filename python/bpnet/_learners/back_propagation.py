@@ -79,6 +79,7 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
 
     @property
     def momentum(self) -> float:
+        """The momentum m, from 0 to 1. The last update carries over by ``learning_rate * m``."""
         return self._momentum
 
     @momentum.setter
@@ -101,7 +102,17 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         return tuple(plan.thresholds(self._memory.values) for plan in self._state.layout.plans)
 
     def calculate_error(self, target: Data) -> float:
-        """Fill `neuron_errors` for this thread's last ``compute`` of a vector; return its loss."""
+        """Take the first step: fill `neuron_errors` for this thread's last ``compute`` of a vector.
+
+        Parameters
+        ----------
+        target : vector of outputs
+
+        Returns
+        -------
+        float
+            That sample's loss.
+        """
         state, objective, errors = self._state, self._objective(), self._memory.errors
         self._require_output("calculate_error")
         blank = np.broadcast_to(0.0, state.schema.inputs_count)
@@ -117,7 +128,13 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         return self._take(step, errors)
 
     def calculate_updates(self, input: Data) -> None:
-        """Fill `weights_updates` and `thresholds_updates`, given the input that was computed."""
+        """Take the second step: fill `weights_updates` and `thresholds_updates`.
+
+        Parameters
+        ----------
+        input : vector of inputs
+            The one that was computed.
+        """
         state, memory = self._state, self._memory
         self._require_output("calculate_updates")
         row = as_input_row(state.schema, input)
@@ -126,7 +143,7 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         self._take(lambda: state.engine.calculate_updates(*arguments), memory.values)
 
     def update_network(self) -> None:
-        """Add the updates to the weights and thresholds."""
+        """Take the third step: add the updates to the weights and thresholds."""
         state = self._state
         self._take(lambda: state.engine.update_network(self._memory.values), state.parameters)
         if not state.learned:

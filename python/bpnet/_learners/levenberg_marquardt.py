@@ -58,7 +58,8 @@ class LevenbergMarquardtLearning(Teacher):
     An epoch solves ``(JᵀJ + damping I) Δw = Jᵀe``, raising the damping until the step lowers
     the error; if none does, the weights stay. Up to a few thousand parameters it needs far
     fewer epochs than any first-order rule. Memory is square in the parameters, which may be
-    at most 16,384, and does not grow with the samples.
+    at most 16,384, and does not grow with the samples. Ctrl-C waits for the factorisation
+    under way.
 
     Parameters
     ----------

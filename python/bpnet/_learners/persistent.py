@@ -78,10 +78,13 @@ class PersistentLearner:
         raise NotImplementedError
 
     def save(self, path: File) -> None:
-        """Write a model file with the network and this learner, which resumes bit for bit.
+        """Write a model file with the network and this learner, from which training can resume.
 
-        `path` is used exactly as given, or may be an open binary file. If saving fails, an
-        earlier file at `path` is left as it was.
+        Parameters
+        ----------
+        path : path, or open binary file
+            A path is used exactly as given. If saving fails, an earlier file there is left as it
+            was.
         """
         for each in self._chain():
             if not registry.name_of(type(each)):

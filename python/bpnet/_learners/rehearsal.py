@@ -40,6 +40,10 @@ class RehearsalLearning(Teacher):
     whose hashes are lowest. So going over a new task for many epochs does not crowd out an
     old one. `run` and `run_epoch` return the loss of the new rows alone.
 
+    New and old samples take turns, a batch at a time, or 16 rows if the rule has no batches. A
+    full-batch rule gets both at once. Sparse rows stay sparse, and each sample keeps its weights.
+    The reservoir takes about 1.5 times the memory of its samples.
+
     Parameters
     ----------
     learner : Learner

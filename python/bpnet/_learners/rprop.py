@@ -54,6 +54,7 @@ class ResilientBackpropagationLearning(BatchTeacher):
 
     @property
     def learning_rate(self) -> float:
+        """The first step of every weight. Assigning another value restarts every step from it."""
         return self._memory.first_value("step_sizes")
 
     @learning_rate.setter

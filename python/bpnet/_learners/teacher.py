@@ -41,7 +41,19 @@ class Teacher(PersistentLearner, ABC):
         return self._network
 
     def run(self, input: Data, target: Data) -> float:
-        """Update the network from one sample, and return its loss before the update."""
+        """Update the network from one sample at once, whatever the batch size.
+
+        Parameters
+        ----------
+        input : vector of inputs, or one sparse row
+        target : vector of outputs
+            A number will do for one output, or as the class number of a softmax output.
+
+        Returns
+        -------
+        float
+            The sample's loss before the update.
+        """
         return self._run(input, target, self._learn)
 
     def run_epoch(

@@ -62,14 +62,17 @@ class Ensemble:
 
     @property
     def networks(self) -> tuple[ActivationNetwork, ...]:
+        """A tuple of the networks."""
         return self._networks
 
     @property
     def inputs_count(self) -> int:
+        """The number of inputs."""
         return self._networks[0].inputs_count
 
     @property
     def outputs_count(self) -> int:
+        """The number of outputs."""
         return self._networks[0].outputs_count
 
     @property
@@ -91,7 +94,16 @@ class Ensemble:
         return next(iter(found), None)
 
     def compute(self, x: Data) -> Array:
-        """Return the mean of the networks' outputs, for a vector or for a matrix of rows."""
+        """Return the mean of the networks' outputs.
+
+        Parameters
+        ----------
+        x : vector of inputs, or matrix of rows × inputs
+
+        Returns
+        -------
+        vector of outputs, or matrix of rows × outputs
+        """
         outputs = self._outputs(x)
         total = next(outputs).astype(np.float64)
         for each in outputs:
@@ -103,6 +115,14 @@ class Ensemble:
         """Return the standard deviation of the networks' outputs, as ``numpy.std`` defines it.
 
         It shows how far the networks disagree, and leaves out the noise in the targets.
+
+        Parameters
+        ----------
+        x : vector of inputs, or matrix of rows × inputs
+
+        Returns
+        -------
+        vector of outputs, or matrix of rows × outputs
         """
         outputs = self._outputs(x)
         mean = next(outputs).astype(np.float64)
@@ -121,9 +141,13 @@ class Ensemble:
         return (compute(state.engine, state.schema, inputs) for state in self._states)
 
     def save(self, path: File) -> None:
-        """Write a model file that `bpnet.load` reads, at exactly `path` or to an open file.
+        """Write a model file that `bpnet.load` reads.
 
-        If saving fails, an earlier file at `path` is left as it was.
+        Parameters
+        ----------
+        path : path, or open binary file
+            A path is used exactly as given. If saving fails, an earlier file there is left as it
+            was.
         """
         from bpnet._files import archive  # ZIP and JSON would slow the package's import down
 

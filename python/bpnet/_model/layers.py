@@ -64,14 +64,17 @@ class ActivationLayer:
 
     @property
     def inputs_count(self) -> int:
+        """The number of values that each neuron takes in."""
         return self._plan.inputs
 
     @property
     def activation_function(self) -> Function:
+        """The layer's activation."""
         return as_given(self._plan.activation)
 
     @property
     def neurons(self) -> tuple[ActivationNeuron, ...]:
+        """A tuple of `ActivationNeuron`."""
         pieces = self._plan.activation.sums_per_neuron
         return tuple(ActivationNeuron(self, index, pieces) for index in range(self._plan.neurons))
 
@@ -135,16 +138,37 @@ class ActivationLayer:
         return self._state.traces.outputs(self._index)
 
     def compute(self, x: Data) -> Array:
-        """Return this layer's outputs for a vector or a matrix of rows, with no scaling."""
+        """Return this layer's outputs for its own inputs. The network's scaling does not apply.
+
+        Parameters
+        ----------
+        x : vector of inputs, or matrix of rows × inputs
+
+        Returns
+        -------
+        vector with a value for each neuron, or matrix of rows × neurons
+        """
         return compute(*self._state.layer_alone(self._index), x)
 
     def randomize(self, initializer: Initializer | None = None, seed: Seed = None) -> None:
-        """Draw new weights and thresholds, by default the way that the network was built."""
+        """Draw new weights and thresholds for this layer.
+
+        Parameters
+        ----------
+        initializer : initializer, optional
+            By default, the one that the network was built with.
+        seed : int or numpy.random.Generator, optional
+        """
         arguments = [self._index], check_initializer(initializer), np.random.default_rng(seed)
         self._state.change(lambda: self._state.randomize(*arguments))
 
     def set_activation_function(self, function: Function) -> None:
-        """Give this layer another function, and keep its weights."""
+        """Give this layer another activation, and keep its weights and thresholds.
+
+        Parameters
+        ----------
+        function : activation
+        """
         activations = list(self._state.layout.activations)
         activations[self._index] = as_activation(function)
         self._state.change(lambda: self._state.set_activations(activations))
@@ -187,10 +211,12 @@ class ActivationNeuron:
 
     @property
     def inputs_count(self) -> int:
+        """The number of values that the neuron takes in."""
         return self._layer.inputs_count
 
     @property
     def weights(self) -> Array:
+        """A live vector with a weight for each input."""
         return self._own(self._layer.weights)
 
     @weights.setter
@@ -199,6 +225,7 @@ class ActivationNeuron:
 
     @property
     def threshold(self) -> float | Array:
+        """What is added to the weighted sum. Textbooks that subtract θ have the opposite sign."""
         view = self._own(self._layer.thresholds)
         return view if view.ndim else float(view)
 
@@ -213,5 +240,14 @@ class ActivationNeuron:
         return None if outputs is None else float(outputs[self._index])
 
     def compute(self, x: Data) -> float:
-        """Return the output for one vector. The whole layer is computed, as softmax needs."""
+        """Return this neuron's output. The whole layer is computed, as a softmax needs.
+
+        Parameters
+        ----------
+        x : vector of the layer's inputs
+
+        Returns
+        -------
+        float
+        """
         return float(self._layer.compute(as_row("x", x, self.inputs_count)[0])[self._index])

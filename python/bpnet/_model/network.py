@@ -47,7 +47,8 @@ class ActivationNetwork:
     output_function : activation, optional
         Replaces the last layer's function.
     initializer : initializer, optional
-        By default `He` for the ReLU family and Maxout, and `Glorot` otherwise.
+        By default `He` for Maxout and for ReLU and its relatives, such as GELU, and `Glorot`
+        otherwise.
     thresholds : bool, default True
         False holds every threshold at zero.
     seed : int or numpy.random.Generator, optional
@@ -108,14 +109,17 @@ class ActivationNetwork:
 
     @property
     def inputs_count(self) -> int:
+        """The number of inputs."""
         return self._state.schema.inputs_count
 
     @property
     def outputs_count(self) -> int:
+        """The number of neurons in the last layer."""
         return self._state.schema.outputs_count
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of the parameters, the arithmetic and the results: float64 or float32."""
         return self._state.schema.dtype
 
     @property
@@ -133,22 +137,29 @@ class ActivationNetwork:
 
     @property
     def layers(self) -> tuple[ActivationLayer, ...]:
+        """A tuple of `ActivationLayer`, from the first hidden layer to the output layer."""
         state = self._state
         return tuple(ActivationLayer(self, state, i) for i in range(len(state.layout.plans)))
 
     @property
     def input_names(self) -> Names:
-        """The columns of the first DataFrame that the network learned from or was scaled to."""
+        """The column names of the first DataFrame that the network learned from or was scaled to.
+
+        A DataFrame with other columns, or another order, is then refused. Until then this is None.
+        """
         return self._state.schema.input_names
 
     @property
     def output_names(self) -> Names:
-        """The same for a DataFrame of several targets."""
+        """The same as `input_names`, for a DataFrame of several targets."""
         return self._state.schema.output_names
 
     @property
     def input_scaling(self) -> Scaling | None:
-        """The inputs' ``(mean, scale)``, or None. Assigning to it adjusts no weights."""
+        """None, or the vectors ``(mean, scale)``. The first layer sees ``(x - mean) / scale``.
+
+        You may assign a pair or None. Unlike `fit_scaling`, that never adjusts any weights.
+        """
         return self._state.schema.input_scaling
 
     @input_scaling.setter
@@ -158,7 +169,10 @@ class ActivationNetwork:
 
     @property
     def output_scaling(self) -> Scaling | None:
-        """The targets' ``(mean, scale)``, or None. Assigning to it adjusts no weights."""
+        """None, or the vectors ``(mean, scale)``. `compute` returns ``y * scale + mean``.
+
+        It needs an identity output, and can be assigned as `input_scaling` can.
+        """
         return self._state.schema.output_scaling
 
     @output_scaling.setter
@@ -168,7 +182,11 @@ class ActivationNetwork:
 
     @property
     def output(self) -> Array | None:
-        """The result of the last single-vector `compute` or ``run``; None before the first."""
+        """The result of this thread's last `compute` of a vector, or of its last ``run``.
+
+        It is None before the first, and unspecified after ``run_epoch``. A thread that has computed
+        nothing sees another thread's result.
+        """
         output, scaling = self.layers[-1].output, self.output_scaling
         if output is not None and scaling is not None:
             output[...] = output * scaling.scale + scaling.mean
@@ -186,6 +204,11 @@ class ActivationNetwork:
             Return the outputs of ``layers[layer]``, such as an autoencoder's code. The input
             scaling applies, and the output scaling does not.
 
+        Returns
+        -------
+        vector of outputs, or matrix of rows × outputs
+            A new array of the network's dtype.
+
         Examples
         --------
         >>> network = ActivationNetwork(bpnet.TanhFunction(), 3, 5, 2)
@@ -200,26 +223,89 @@ class ActivationNetwork:
         return compute(state.engine, state.schema, x) if output is None else output
 
     def randomize(self, initializer: Initializer | None = None, seed: Seed = None) -> None:
-        """Draw new weights and thresholds, by default the way that the network was built."""
+        """Draw new weights and thresholds for every layer.
+
+        Parameters
+        ----------
+        initializer : initializer, optional
+            By default, the one that the network was built with.
+        seed : int or numpy.random.Generator, optional
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.TanhFunction(), 1, 1)
+        >>> network.randomize(bpnet.UniformWeights(2, 2))
+        >>> network.get_parameters()
+        array([2., 2.])
+        """
         state, rng = self._state, np.random.default_rng(seed)
         layers = range(len(state.layout.plans))
         state.change(lambda: state.randomize(layers, check_initializer(initializer), rng))
 
     def set_activation_function(self, function: Function | Sequence[Function]) -> None:
-        """Give every layer this function, or each its own from a list, and keep the weights."""
+        """Change the layers' activations, and keep their weights and thresholds.
+
+        Parameters
+        ----------
+        function : activation, or a list with one for each layer
+            A layer's number of Maxout pieces cannot change, since its weights would have another
+            shape.
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.SigmoidFunction(), 2, 1)
+        >>> network.set_activation_function(bpnet.SigmoidFunction(alpha=1))
+        >>> network
+        ActivationNetwork(SigmoidFunction(alpha=1.0), 2, 1)
+        """
         activations = one_for_each_layer(function, len(self._state.layout.plans))
         self._state.change(lambda: self._state.set_activations(activations))
 
     def get_parameters(self) -> Array:
-        """Return a flat copy: for each layer its weights by rows, thresholds, then slopes."""
+        """Return a copy of all the parameters as one vector.
+
+        Returns
+        -------
+        vector
+            For each layer in turn: its weights row by row, its thresholds, and then any gains,
+            shifts and slopes. Under ``thresholds=False`` the thresholds keep their places, as
+            zeros.
+
+        Examples
+        --------
+        >>> ActivationNetwork(bpnet.TanhFunction(), 3, 2, 1).get_parameters().shape
+        (11,)
+        """
         return self._state.get_parameters()
 
     def set_parameters(self, vector: Data) -> None:
-        """Set what `get_parameters` returns. Under ``thresholds=False`` those stay zero."""
+        """Set all the parameters from one vector. Under ``thresholds=False`` those stay zero.
+
+        Parameters
+        ----------
+        vector : vector
+            In the order of `get_parameters`.
+
+        Examples
+        --------
+        >>> network = ActivationNetwork(bpnet.IdentityFunction(), 2, 1)
+        >>> network.set_parameters([1, 2, 10])
+        >>> network.compute([1, 1])
+        array([13.])
+        """
         self._state.change(lambda: self._state.set_parameters(vector))
 
     def astype(self, dtype: DTypeLike) -> Self:
         """Return a copy whose parameters and arithmetic are float64 or float32.
+
+        Parameters
+        ----------
+        dtype : numpy.float64 or numpy.float32
+
+        Returns
+        -------
+        ActivationNetwork
+            It has the same functions, scaling and names.
 
         Examples
         --------
@@ -289,7 +375,25 @@ class ActivationNetwork:
         *,
         sample_weight: Data = None,
     ) -> tuple[float, Array]:
-        """Return the summed loss, and its gradient in the order of `get_parameters`.
+        """Return the summed loss of some rows, and its gradient.
+
+        Both are in scaled units if the network has a scaling. Frozen layers have their true
+        gradient.
+
+        Parameters
+        ----------
+        inputs : matrix, rows × inputs
+        targets : matrix, rows × outputs
+            A vector will do for one output, or as the class numbers of a softmax output.
+        loss : loss, optional
+            By default, cross-entropy on a softmax output and squared error on any other.
+        sample_weight : vector, or matrix of rows × outputs, optional
+
+        Returns
+        -------
+        loss : float
+        gradient : vector
+            In the order of `get_parameters`.
 
         Examples
         --------
@@ -326,7 +430,15 @@ class ActivationNetwork:
         return backward(self._state, inputs, output_gradients)
 
     def jacobian(self, x: Data) -> Array:
-        """Return ∂outputs/∂inputs in your own units: outputs × inputs for each row of `x`.
+        """Return the derivative of each output by each input, in your own units.
+
+        Parameters
+        ----------
+        x : vector of inputs, or matrix of rows × inputs
+
+        Returns
+        -------
+        matrix of outputs × inputs, or array of rows × outputs × inputs
 
         Examples
         --------
@@ -362,9 +474,18 @@ class ActivationNetwork:
         return plot_network(self._state, ax)
 
     def save(self, path: File) -> None:
-        """Write a model file that `bpnet.load` reads, at exactly `path` or to an open file.
+        """Write a model file that `bpnet.load` reads.
 
-        If saving fails, an earlier file at `path` is left as it was.
+        Parameters
+        ----------
+        path : path, or open binary file
+            A path is used exactly as given. If saving fails, an earlier file there is left as it
+            was.
+
+        Examples
+        --------
+        >>> import io
+        >>> ActivationNetwork(bpnet.TanhFunction(), 3, 2).save(io.BytesIO())
         """
         write_model(path, self._describe(), learners=[])
 
@@ -407,6 +528,18 @@ def layer_gradients(
     """Return the norm of each layer's part of ``network.gradient``, first layer first.
 
     Norms that shrink towards the first layer show a vanishing gradient.
+
+    Parameters
+    ----------
+    network : ActivationNetwork
+    inputs : matrix, rows × inputs
+    targets : matrix, rows × outputs
+    loss : loss, optional
+        As for `ActivationNetwork.gradient`.
+
+    Returns
+    -------
+    vector with a norm for each layer
 
     Examples
     --------

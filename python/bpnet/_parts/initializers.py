@@ -27,6 +27,10 @@ class UniformWeights(Initializer):
 
     AForge.NET starts from ``UniformWeights(0, 1)``, which saturates all but narrow layers.
 
+    Parameters
+    ----------
+    low, high : float
+
     Examples
     --------
     >>> UniformWeights(-0.5, 0.5)
@@ -49,6 +53,10 @@ class UniformWeights(Initializer):
 @with_settings
 class GaussianWeights(Initializer):
     """Weights and thresholds normal around 0, with standard deviation `std`.
+
+    Parameters
+    ----------
+    std : float
 
     Examples
     --------

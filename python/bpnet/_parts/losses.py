@@ -79,11 +79,29 @@ class Loss(Part):
         return np.asarray(knowing(output).run(self.function, y, targets))
 
     def function(self, outputs: Data, targets: Data) -> Array:
-        """Return the loss of each output."""
+        """Return the loss of each output.
+
+        Parameters
+        ----------
+        outputs, targets : matrices, rows × outputs
+
+        Returns
+        -------
+        matrix, rows × outputs
+        """
         raise NotImplementedError
 
     def derivative(self, outputs: Data, targets: Data) -> Array:
-        """Return the loss's derivative by each output."""
+        """Return the loss's derivative by each output.
+
+        Parameters
+        ----------
+        outputs, targets : matrices, rows × outputs
+
+        Returns
+        -------
+        matrix, rows × outputs
+        """
         raise NotImplementedError
 
 
@@ -223,6 +241,11 @@ class AbsoluteLoss(Loss):
 @with_settings
 class HuberLoss(Loss):
     """``e ** 2 / 2`` up to ``abs(e) = delta``, and ``delta (abs(e) - delta / 2)`` beyond.
+
+    Parameters
+    ----------
+    delta : float, default 1
+        The error at which the loss turns linear. It is in scaled units if the targets are scaled.
 
     Examples
     --------

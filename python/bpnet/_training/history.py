@@ -26,6 +26,13 @@ class History:
         The rows that were held out, if `validation` was a fraction.
     learner : Learner
         The one that is being trained, which during restarts or on an executor is a copy of yours.
+
+    Examples
+    --------
+    >>> line = bpnet.ActivationNetwork(bpnet.IdentityFunction(), 1, 1, seed=0)
+    >>> history = bpnet.train(bpnet.DeltaRuleLearning(line), [[0], [1]], [1, 3], epochs=50)
+    >>> len(history.errors), history.stop_reason
+    (50, 'epochs')
     """
 
     def __init__(self, learner: Learner, validation_rows: Array | None = None) -> None:
@@ -48,7 +55,17 @@ class History:
         return f"<History: {', '.join(facts)}, stopped by {self.stop_reason}>"
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the errors on matplotlib axes, new ones by default, and return the axes."""
+        """Draw the training and validation errors against the epoch.
+
+        Parameters
+        ----------
+        ax : matplotlib axes, optional
+            By default, those of a new figure.
+
+        Returns
+        -------
+        matplotlib axes
+        """
         if ax is None:
             from matplotlib import pyplot
 

@@ -93,7 +93,19 @@ class BaseMLP(StoredMLP):
         return -math.inf
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the model to rows `X` and targets `y`, and return it."""
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : matrix, rows × features
+            Dense or sparse. A float32 matrix gives a float32 model.
+        y : vector, or matrix of rows × targets
+        sample_weight : vector, optional
+
+        Returns
+        -------
+        self
+        """
         return self._fit(X, y, sample_weight, incremental=False)
 
     def _fit(

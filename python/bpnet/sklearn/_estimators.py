@@ -19,6 +19,7 @@ from bpnet._data.samples import Samples
 from bpnet._files.registry import register
 from bpnet.sklearn._base import BaseMLP, is_stochastic
 from bpnet.sklearn._onnx import Output, as_onnx_labels, choose_labels, classify
+from bpnet.sklearn._parameters import with_shared_docs
 from bpnet.sklearn._stored import FITTED
 
 if TYPE_CHECKING:
@@ -26,29 +27,25 @@ if TYPE_CHECKING:
 
 
 @register
+@with_shared_docs
 @dataclass(repr=False, eq=False)
 class MLPClassifier(ClassifierMixin, BaseMLP):
     """A faster drop-in replacement for ``sklearn.neural_network.MLPClassifier``.
 
     It takes every parameter of scikit-learn's, and has every method and fitted attribute.
     With the same `random_state`, a first fit by "adam" or "sgd" gives the same model to
-    rounding. Only the additions are listed here.
+    rounding.
 
     Parameters
     ----------
+    solver : {"adam", "sgd", "lbfgs"}, default "adam"
     early_stopping : bool or "loss", default False
-        "loss" watches the validation loss in place of the accuracy. True does so too if the
-        accuracy stalls before any epoch has beaten always naming the commonest class.
+        True stops when the accuracy on held-out rows stalls, and "loss" when their loss does.
+        True also turns to the loss if no epoch has beaten always naming the commonest class.
     class_weight : dict or "balanced", optional
         Multiplies each row's weight by its class's. Early stopping then watches the
         weighted validation loss in place of the accuracy.
-    dropout : float in [0, 1), default 0
-        The share of hidden outputs that "adam" and "sgd" zero in training.
-
-    Attributes
-    ----------
-    network_ : bpnet.ActivationNetwork
-    validation_loss_curve_ : list of float, or None without early stopping
+    {shared}
 
     Examples
     --------
@@ -84,11 +81,34 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
     def partial_fit(
         self, X: Data, y: Data, sample_weight: Data = None, classes: Data = None
     ) -> Self:
-        """Run one epoch on these rows. The first call needs all the `classes` there will be."""
+        """Run one epoch on these rows. Only "adam" and "sgd" have this method.
+
+        Parameters
+        ----------
+        X : matrix, rows × features
+        y : vector of classes, or matrix of rows × labels
+        sample_weight : vector, optional
+        classes : vector, optional
+            All the classes that there will be. The first call needs them.
+
+        Returns
+        -------
+        self
+        """
         return self._fit(X, y, sample_weight, incremental=True, classes=classes)
 
     def predict(self, X: Data) -> Any:
-        """Return each row's class; or, for several labels, a matrix of 0 and 1."""
+        """Return the likeliest class of each row.
+
+        Parameters
+        ----------
+        X : matrix, rows × features
+
+        Returns
+        -------
+        vector of classes
+            Or, for several labels, a matrix of 0 and 1.
+        """
         outputs = self._outputs(X)
         if self._multilabel:
             chosen = (outputs > 0.5).astype(int)
@@ -97,12 +117,30 @@ class MLPClassifier(ClassifierMixin, BaseMLP):
         return self.classes_.take(_decide(outputs), mode="clip")
 
     def predict_proba(self, X: Data) -> Array:
-        """Return the probability of each class, or of each label."""
+        """Return the probability of each class, or of each label.
+
+        Parameters
+        ----------
+        X : matrix, rows × features
+
+        Returns
+        -------
+        matrix, rows × classes
+        """
         outputs = self._outputs(X)
         return np.concatenate([1 - outputs, outputs], axis=1) if outputs.shape[1] == 1 else outputs
 
     def predict_log_proba(self, X: Data) -> Array:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : matrix, rows × features
+
+        Returns
+        -------
+        matrix, rows × classes
+        """
         return np.asarray(np.log(self.predict_proba(X)))
 
     def __onnx_outputs__(self, graph: Graph, x: str, numbered: bool = False) -> list[Output]:
@@ -225,25 +263,23 @@ def _decide(outputs: Array) -> Array:
 
 
 @register
+@with_shared_docs
 @dataclass(repr=False, eq=False)
 class MLPRegressor(RegressorMixin, BaseMLP):
     """A faster drop-in replacement for ``sklearn.neural_network.MLPRegressor``.
 
     It takes every parameter of scikit-learn's, and has every method and fitted attribute.
     With the same `random_state`, a first fit by "adam" or "sgd" gives the same model to
-    rounding. Only the additions are listed here.
+    rounding.
 
     Parameters
     ----------
     solver : {"adam", "sgd", "lbfgs", "lm"}, default "adam"
         "lm" is Levenberg-Marquardt, for squared error and up to a few thousand weights.
-    dropout : float in [0, 1), default 0
-        The share of hidden outputs that "adam" and "sgd" zero in training.
-
-    Attributes
-    ----------
-    network_ : bpnet.ActivationNetwork
-    validation_loss_curve_ : list of float, or None without early stopping
+    loss : {"squared_error", "poisson"}, default "squared_error"
+    early_stopping : bool or "loss", default False
+        True stops when R² on held-out rows stalls, and "loss" when their loss does.
+    {shared}
 
     Examples
     --------
@@ -264,11 +300,31 @@ class MLPRegressor(RegressorMixin, BaseMLP):
 
     @available_if(is_stochastic)
     def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Run one epoch on these rows."""
+        """Run one epoch on these rows. Only "adam" and "sgd" have this method.
+
+        Parameters
+        ----------
+        X : matrix, rows × features
+        y : vector, or matrix of rows × targets
+        sample_weight : vector, optional
+
+        Returns
+        -------
+        self
+        """
         return self._fit(X, y, sample_weight, incremental=True)
 
     def predict(self, X: Data) -> Array:
-        """Return a value for each row; or, for several targets, a matrix."""
+        """Return the prediction for each row.
+
+        Parameters
+        ----------
+        X : matrix, rows × features
+
+        Returns
+        -------
+        vector, or matrix of rows × targets
+        """
         outputs = self._outputs(X)
         return outputs.ravel() if outputs.shape[1] == 1 else outputs
 

@@ -4,13 +4,63 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, fields
+from inspect import cleandoc
 from numbers import Integral
 from operator import attrgetter, is_
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from bpnet._basics.settings import count, flag, number
+
+T = TypeVar("T")
+
+_SHARED_DOCS = """\
+hidden_layer_sizes : int or sequence of int, default (100,)
+activation : {"relu", "tanh", "logistic", "identity"}, default "relu"
+alpha : float, default 0.0001
+    The L2 penalty on the weights.
+batch_size : int or "auto", default "auto"
+    "auto" is 200, or all the rows if there are fewer.
+learning_rate : {"constant", "invscaling", "adaptive"}, default "constant"
+    How the rate of "sgd" changes: never, as a power of the rows seen, or to a fifth on a stall.
+learning_rate_init : float, default 0.001
+power_t : float, default 0.5
+    The power under "invscaling".
+max_iter : int, default 200
+    The most epochs, or iterations of a full-batch solver.
+shuffle : bool, default True
+random_state : int or numpy.random.RandomState, optional
+tol, n_iter_no_change : float and int, default 1e-4 and 10
+    Training stops once more than this many epochs in a row have gained less than `tol`.
+verbose : bool, default False
+warm_start : bool, default False
+    Whether `fit` goes on from the last fit's weights.
+momentum, nesterovs_momentum : float and bool, default 0.9 and True
+    For "sgd".
+validation_fraction : float, default 0.1
+    The share of rows that early stopping holds out.
+beta_1, beta_2, epsilon : float, default 0.9, 0.999 and 1e-8
+    For "adam".
+max_fun : int, default 15000
+    The most evaluations of the loss under "lbfgs".
+dropout : float in [0, 1), default 0
+    The share of hidden outputs that "adam" and "sgd" zero in training.
+
+Attributes
+----------
+coefs_, intercepts_ : lists of arrays
+    Each layer's weights, inputs × neurons, and its thresholds. They are views of `network_`.
+network_ : bpnet.ActivationNetwork
+n_iter_ : int
+loss_curve_ : list of float
+validation_scores_, validation_loss_curve_ : lists of float, or None without early stopping"""
+
+
+def with_shared_docs(kind: type[T]) -> type[T]:
+    """Put the parameters and attributes that the estimators share where a docstring asks."""
+    kind.__doc__ = cleandoc(kind.__doc__ or "").replace("{shared}", _SHARED_DOCS)
+    return kind
 
 
 class InvalidParameterError(ValueError, TypeError):

@@ -128,11 +128,31 @@ class Elementwise(Activation):
     c_expression: ClassVar[str]
 
     def function(self, x: Data) -> Array:
-        """Return f(x)."""
+        """Apply the activation.
+
+        Parameters
+        ----------
+        x : number or array
+            Weighted sums.
+
+        Returns
+        -------
+        number or array of the same shape
+        """
         raise NotImplementedError
 
     def derivative(self, x: Data) -> Array:
-        """Return f'(x)."""
+        """Return the activation's derivative.
+
+        Parameters
+        ----------
+        x : number or array
+            Weighted sums.
+
+        Returns
+        -------
+        number or array of the same shape
+        """
         raise NotImplementedError
 
     def forward(self, z: Array, vectors: Vectors) -> Array:
@@ -151,7 +171,17 @@ class DerivativeFromOutput(Elementwise):
     """One whose derivative follows from its output, so that the sums need not be kept."""
 
     def derivative2(self, y: Data) -> Array:
-        """Return f'(x), given y = f(x)."""
+        """Return the activation's derivative from its output, as AForge.NET's ``Derivative2`` does.
+
+        Parameters
+        ----------
+        y : number or array
+            What `function` returned.
+
+        Returns
+        -------
+        number or array of the same shape
+        """
         raise NotImplementedError
 
     def derivative(self, x: Data) -> Array:
