@@ -3,15 +3,18 @@
 python tasks.py demo       train on the digits, beside the NumPy version
 python tasks.py test       run the tests; further arguments go to pytest
 python tasks.py lint       run ruff, cython-lint, import-linter and mypy
+python tasks.py docs       build the manual as a site, in build/docs
 python tasks.py sanitize   run the tests under AddressSanitizer and UBSan (Linux, gcc)
 python tasks.py bench      run the benchmarks (Linux); try --help
 """
 
 import hashlib
 import os
+import shutil
 import subprocess
 import sys
 import venv
+from collections.abc import Callable
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
@@ -69,6 +72,13 @@ def lint() -> None:
     run(python, "-m", "mypy")
 
 
+def docs() -> None:
+    shutil.rmtree(ROOT / "docs" / "generated", ignore_errors=True)
+    options = ("--fail-on-warning", "--fresh-env", "--quiet")
+    run(environment("dev"), "-m", "sphinx", *options, "docs", "build/docs")
+    print("Open build/docs/index.html")
+
+
 def sanitize(*arguments: str) -> None:
     build = {"BPCORE_CHECKED": "1", "CC": "gcc", "CFLAGS": SANITIZE, "LDFLAGS": SANITIZE}
     python = install(".venv-sanitize", "test", **build)
@@ -94,7 +104,8 @@ def bench(*arguments: str) -> None:
 
 
 if __name__ == "__main__":
-    task = {"demo": demo, "test": test, "lint": lint, "sanitize": sanitize, "bench": bench}
+    task: dict[str, Callable[..., None]]
+    task = {each.__name__: each for each in (demo, test, lint, docs, sanitize, bench)}
     if len(sys.argv) < 2 or sys.argv[1] not in task:
         sys.exit(__doc__)
     task[sys.argv[1]](*sys.argv[2:])

@@ -2,7 +2,6 @@
 
 import doctest
 import importlib
-import inspect
 import pkgutil
 import re
 import runpy
@@ -14,9 +13,10 @@ import pytest
 from matplotlib import pyplot
 
 import bpnet
+import bpnet.sklearn
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("docs/results/**/*.md")]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 MODULES = [module.name for module in pkgutil.walk_packages(bpnet.__path__, "bpnet.")]
 MODULES.remove("bpnet.sklearn._skl2onnx")  # which only skl2onnx's own import may bring in
@@ -49,15 +49,12 @@ def test_links_lead_somewhere(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_reference_has_every_name_and_every_real_signature():
-    text = read(ROOT / "docs" / "reference.md")
-    assert [name for name in bpnet.__all__ if f"`{name}" not in text] == []
-    for name, arguments in re.findall(r"`(\w+)\(([^`]*)\)`", text):
-        if name in bpnet.__all__:
-            listed = [each.split("=")[0].strip(" *") for each in arguments.split(",")]
-            assert list(filter(None, listed)) == list(
-                inspect.signature(getattr(bpnet, name)).parameters
-            )
+@pytest.mark.parametrize("module", [bpnet, bpnet.sklearn], ids=lambda module: module.__name__)
+def test_each_public_name_is_in_the_reference_and_has_an_example(module):
+    listed = read(ROOT / "docs" / "reference.md").split()
+    for name in set(module.__all__) - {"__version__"}:
+        assert f"~{module.__name__}.{name}" in listed
+        assert ">>>" in getattr(module, name).__doc__, name
 
 
 # What each example must go on showing, as a test of the numbers that it prints.
