@@ -26,6 +26,7 @@ from support import (
 
 import bpnet
 import bpnet.reference
+import bpnet.sklearn
 from bpnet._files.migrations import VERSION
 
 
@@ -116,6 +117,26 @@ def test_the_sample_of_each_format_version_opens_and_resumes(both, version):
         assert_close(teacher.network.compute(expected["inputs"]), expected["outputs"], 1e-12)
         teacher.run_epoch(expected["inputs"], expected["targets"])
         assert_close(teacher.network.get_parameters(), expected["resumed"], 1e-12)
+
+
+@pytest.mark.parametrize("version", range(2, VERSION + 1))
+def test_the_samples_of_the_other_kinds_of_file_open(version):
+    def sample(name, suffix="bpnet"):
+        return DATA / "formats" / f"v{version}_{name}.{suffix}"
+
+    expected = json.loads(sample("others", "json").read_text())
+    x = expected["inputs"]
+    ensemble, bayesian = bpnet.load(sample("ensemble")), bpnet.load(sample("bayesian"))
+    assert_close(ensemble.compute(x), expected["ensemble"], 1e-5)
+    assert [network.layers[0].frozen for network in ensemble.networks] == [True, False]
+    assert_close(bayesian.network.compute(x), expected["bayesian"], 1e-12)
+    assert bayesian.effective_parameters > 0
+    mlp, table = bpnet.sklearn.load(sample("mlp")), bpnet.sklearn.load(sample("table"))
+    assert_close(mlp.predict_proba(x), expected["mlp"], 1e-12)
+    assert mlp.classes_.tolist() == ["no", "yes"]
+    assert_close(table.predict_interval(expected["columns"], 0.5), expected["table"], 1e-9)
+    with pytest.raises(ValueError, match=r"use bpnet\.load"):
+        bpnet.sklearn.load(sample("ensemble"))
 
 
 class TestOtherPicklesOfVersion1:
