@@ -1,7 +1,7 @@
 """The docstrings, the manual and the examples all run."""
 
 import doctest
-import importlib
+import importlib.util
 import pkgutil
 import re
 import runpy
@@ -20,6 +20,8 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("docs/r
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 MODULES = [module.name for module in pkgutil.walk_packages(bpnet.__path__, "bpnet.")]
 MODULES.remove("bpnet.sklearn._skl2onnx")  # which only skl2onnx's own import may bring in
+if importlib.util.find_spec("torch") is None:
+    MODULES.remove("bpnet._exchange.from_torch")
 matplotlib.use("agg")
 
 
