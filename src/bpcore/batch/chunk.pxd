@@ -4,13 +4,13 @@
 # multiple of LANES rows, which keeps the flat passes over one span out of the next.
 
 from bpcore.batch.precision cimport RoundedLayer
-from bpcore.batch.sparse cimport stays_sparse
 from bpcore.data.source cimport Source, view_in_place
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.model.activation_rows cimport BY_ROWS, NEEDS_SCRATCH, NEEDS_SUMS
 from bpcore.model.dropout cimport Dropout
 from bpcore.model.network cimport Layer, Network
 from bpcore.model.signals cimport MOST_OWN_VECTORS, Signals
+from bpcore.model.sparse_layer cimport SparseLayer
 from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed
 from bpcore.runtime.call cimport Call
 from bpcore.simd.vector cimport L2_VALUES, L3_VALUES, intp, padded, padded_stride, real
@@ -29,14 +29,13 @@ cdef enum:
 cdef enum:
     WITH_BACKWARD = 1
     WITH_DROPOUT = 2
-    WITH_DENSE_INPUTS = 4
 
 
 cdef struct Chunk:
     Call* call
     const Network* network
     const Source* source
-    bint sparse
+    SparseLayer* sparse  # NULL for dense inputs
     intp capacity, rows
     intp* row_numbers  # in the source
     Matrix inputs
@@ -99,8 +98,8 @@ cdef inline int allocate_signals(
 
 
 cdef inline int open_chunk(
-    Chunk* chunk, Call* call, const Network* network, const Source* source, intp capacity,
-    int uses,
+    Chunk* chunk, Call* call, const Network* network, const Source* source, SparseLayer* sparse,
+    intp capacity, int uses,
 ) except -1 nogil:
     cdef Arena* arena = &call.arena
     cdef const Layer* layer
@@ -108,10 +107,10 @@ cdef inline int open_chunk(
     cdef intp index
     cdef bint is_output, learns = uses & WITH_BACKWARD, drops = uses & WITH_DROPOUT
     chunk.call, chunk.network, chunk.source, chunk.capacity = call, network, source, capacity
-    chunk.sparse = stays_sparse(source) and not uses & WITH_DENSE_INPUTS
+    chunk.sparse = sparse
     chunk.rounded, chunk.dropout = NULL, Dropout(0, 0, 1)
     chunk.row_numbers = <intp*>allocate_zeroed(arena, capacity * sizeof(intp))
-    chunk.staged = allocate(arena, 0 if chunk.sparse else capacity * padded_stride(source.columns))
+    chunk.staged = allocate(arena, 0 if sparse else capacity * padded_stride(source.columns))
     chunk.signals = <Signals*>allocate_zeroed(arena, network.depth * sizeof(Signals))
     chunk.dropped_out = <real**>allocate_zeroed(arena, network.depth * sizeof(real*))
     for index in range(network.depth):

@@ -14,6 +14,11 @@ from bpcore.batch.gradients cimport GradientPass, sum_gradient_and_step
 from bpcore.batch.optimizers cimport OptimizerSteps, Rule, open_steps, prepare_steps
 from bpcore.batch.passes cimport back_propagate_rows, backward, forward
 from bpcore.batch.precision cimport RoundedWeights, open_rounded_weights, round_weights
+from bpcore.batch.sparse cimport add_shift_errors
+from bpcore.batch.sparse_steps cimport (
+    WHOLE, BatchForm, SparseSteps, before_chunk, close_sparse_steps, open_sparse_steps,
+    squared_errors, squared_weights, sum_sparse_errors, take_sparse_step,
+)
 from bpcore.batch.whole_gradient cimport step_from_whole
 from bpcore.batch.workspace cimport Workspace, open_workspace
 from bpcore.data.samples cimport (
@@ -26,7 +31,10 @@ from bpcore.model.dropout cimport dropout_at
 from bpcore.model.losses cimport Objective, evaluate_loss
 from bpcore.model.network cimport Block, Network, block_of, last_layer
 from bpcore.model.signals cimport Signals
-from bpcore.runtime.arena cimport allocate, allocate_zeroed
+from bpcore.model.sparse_layer cimport (
+    Reach, SparseLayer, allocate_shift, open_sparse_layer, weigh_zeros,
+)
+from bpcore.runtime.arena cimport allocate, allocate_zeroed, next_piece
 from bpcore.runtime.call cimport Call, is_abandoned, poll_periodically, run_in_parallel
 from bpcore.runtime.system cimport counter_store
 from bpcore.simd.vector cimport LANES, LINE, first_lane, intp, padded, real, row_sum
@@ -51,6 +59,7 @@ cdef struct Batches:
     double weight_unit  # what the samples' weights are divided by
     RoundedWeights rounded
     Workspace* workspaces  # for each thread
+    SparseSteps* sparse_steps  # NULL if the first layer steps as a whole
 
 
 # What an epoch reports. The last two are filled if the rule `reports_batches`: sums over the
@@ -69,19 +78,20 @@ cdef inline intp batch_threads(const Network* network, intp batch, intp rows) no
 
 
 cdef inline int open_batches(
-    Batches* b, Call* call, const Network* network, const Samples* samples,
+    Batches* b, Call* call, const Network* network, const Samples* samples, SparseLayer* sparse,
     const Objective* objective, intp batch, bint drops, real* input_errors,
 ) except -1 nogil:
     cdef intp i, rows = chunk_rows(network, batch), outputs = last_layer(network).neurons
     b.call, b.samples, b.objective, b.learns = call, samples, objective, True
-    open_chunk(&b.chunk, call, network, &samples.inputs, rows, WITH_BACKWARD | drops * WITH_DROPOUT)
-    b.input_errors = input_errors
+    cdef int uses = WITH_BACKWARD | drops * WITH_DROPOUT
+    open_chunk(&b.chunk, call, network, &samples.inputs, sparse, rows, uses)
+    b.input_errors, b.sparse_steps = input_errors, NULL
     b.targets = allocate(&call.arena, rows * target_columns(samples))
     b.losses = allocate(&call.arena, rows * outputs)
     b.weights = <double*>allocate_zeroed(
         &call.arena, rows * weights_per_row(samples) * sizeof(double)
     )
-    open_rounded_weights(&b.rounded, call, network, &samples.inputs, batch, True)
+    open_rounded_weights(&b.rounded, call, network, sparse != NULL, batch, True)
     b.chunk.rounded = b.rounded.layers
     b.workspaces = <Workspace*>allocate_zeroed(&call.arena, call.threads * sizeof(Workspace))
     for i in range(call.threads):
@@ -89,7 +99,9 @@ cdef inline int open_batches(
     cdef real* ones = allocate(&call.arena, rows)
     for i in range(rows):
         ones[i] = 1
-    b.gradient = GradientPass(&b.chunk, NULL, False, NULL, ones)
+    b.gradient = GradientPass(&b.chunk, NULL, False, False, NULL, NULL, ones)
+    if sparse != NULL and sparse.shift.values != NULL and sparse.layer.weights.learns:
+        b.gradient.shift_errors = allocate_shift(sparse, &call.arena)
     return 0
 
 
@@ -150,6 +162,16 @@ cdef inline void gradient_part(void* job, intp part) noexcept nogil:
     sum_gradient_and_step(&b.gradient, part, b.call.threads, &b.workspaces[part])
 
 
+cdef inline void sum_errors_of_chunk(Batches* b, bint continues, bint ends) noexcept nogil:
+    """Add the chunk to the gradient, and take the steps that `b.gradient` has, if any."""
+    b.gradient.continues, b.gradient.ends = continues, ends
+    if b.gradient.shift_errors != NULL:
+        add_shift_errors(&b.chunk, b.gradient.shift_errors, continues, b.workspaces)
+    run_in_parallel(b.call, gradient_part, b)
+    if b.sparse_steps != NULL:
+        sum_sparse_errors(b.sparse_steps)
+
+
 cdef inline double propagate(Batches* b, intp first, intp end, double* weight) noexcept nogil:
     """Take the next chunk before `end` forward and back. Return its loss, or NaN for bad data."""
     cdef Chunk* chunk = &b.chunk
@@ -159,6 +181,8 @@ cdef inline double propagate(Batches* b, intp first, intp end, double* weight) n
         return NAN
     weight[0] += gather_weights(b.samples, chunk.row_numbers, chunk.rows, b.weight_unit, b.weights)
     locate_inputs(chunk, b.samples.order, first)
+    if b.sparse_steps != NULL:
+        before_chunk(b.sparse_steps, b.samples.weights)
     if b.objective.callback == NULL:
         run_in_parallel(b.call, propagate_part, b)
     else:  # a user's loss gets the whole chunk, on the user's own thread
@@ -190,7 +214,12 @@ cdef inline double sum_gradient(
     cdef Batches b
     cdef double loss = 0, weight = 0
     cdef intp first = 0
-    open_batches(&b, call, network, samples, objective, samples.count, False, input_errors)
+    cdef SparseLayer* sparse = open_sparse_layer(
+        &call.arena, network, &samples.inputs, samples if summed else <const Samples*>NULL, False
+    )
+    if sparse != NULL and summed == NULL:
+        network = &sparse.rest
+    open_batches(&b, call, network, samples, sparse, objective, samples.count, False, input_errors)
     b.learns, b.gradient.summed = summed != NULL, summed
     b.weight_unit = weight_unit(samples, 0, samples.count)
     while first < samples.count:
@@ -198,8 +227,7 @@ cdef inline double sum_gradient(
         if not isfinite(loss):
             return NAN
         if b.learns:
-            b.gradient.continues = first > 0
-            run_in_parallel(call, gradient_part, &b)
+            sum_errors_of_chunk(&b, first > 0, first + b.chunk.rows == samples.count)
         if input_errors != NULL:
             b.input_errors += b.chunk.rows * samples.inputs.columns
         first += b.chunk.rows
@@ -208,12 +236,13 @@ cdef inline double sum_gradient(
     return loss * b.weight_unit
 
 
-cdef inline double decaying_squares(const Network* network) noexcept nogil:
+cdef inline double decaying_squares(const Batches* b) noexcept nogil:
     """The sum of squares of the parameters that L2 applies to."""
+    cdef const Network* network = b.chunk.network
     cdef const Block* block
     cdef real[LANES] result
     cdef Matrix flat
-    cdef double total = 0
+    cdef double total = 0 if b.sparse_steps == NULL else squared_weights(b.sparse_steps)
     cdef intp index, number
     for index in range(network.depth):
         for number in range(1 + network.layers[index].vector_count):
@@ -225,9 +254,24 @@ cdef inline double decaying_squares(const Network* network) noexcept nogil:
     return total
 
 
+cdef inline void finish_step(
+    Batches* b, OptimizerSteps* steps, const Rule* rule, int64_t time, double scale, double l2
+) noexcept nogil:
+    """Do the parts of a step that must wait until the whole gradient is summed."""
+    cdef const SparseLayer* sparse = b.chunk.sparse
+    cdef double squares
+    if rule.clip_norm < INFINITY:
+        squares = 0 if b.sparse_steps == NULL else squared_errors(b.sparse_steps)
+        step_from_whole(b.chunk.network, steps, rule, time, b.gradient.summed, scale, l2, squares)
+    if b.sparse_steps != NULL:
+        take_sparse_step(b.sparse_steps, &steps.with_l1, rule)
+    elif b.gradient.shift_errors != NULL:
+        weigh_zeros(sparse, sparse.weights.values, sparse.shift.values)
+
+
 cdef inline int learn_in_batches(
     Call* call, const Network* network, const Samples* samples, const Objective* objective,
-    const Rule* rule, real* memory, Totals* totals,
+    const Rule* rule, real* memory, BatchForm form, Reach reach, Totals* totals,
 ) except -1 nogil:
     """Take a step for each batch. The total loss is NaN for bad data."""
     cdef Batches b
@@ -235,8 +279,21 @@ cdef inline int learn_in_batches(
     cdef double loss, weight, l2 = 0
     cdef bint clips = rule.clip_norm < INFINITY  # then no tile can step before all are summed
     cdef intp start, end, first = 0
-    open_batches(&b, call, network, samples, objective, rule.batch_size, rule.dropout > 0, NULL)
-    b.gradient.summed = allocate(&call.arena, network.buffer_size)
+    cdef SparseLayer* sparse = open_sparse_layer(
+        &call.arena, network, &samples.inputs, samples, form != WHOLE
+    )
+    if form != WHOLE:
+        network = &sparse.rest
+    open_batches(
+        &b, call, network, samples, sparse, objective, rule.batch_size, rule.dropout > 0, NULL
+    )
+    if form != WHOLE and sparse.layer.weights.learns:
+        b.sparse_steps = open_sparse_steps(
+            form, reach, &b.chunk, b.workspaces, b.gradient.shift_errors, rule, memory
+        )
+    b.gradient.summed = <real*>next_piece(
+        &call.arena, (network.buffer_size + LANES) * sizeof(real), form == WHOLE
+    )
     while first < samples.count:
         start, end = first, min(first + rule.batch_size, samples.count)
         loss = weight = 0
@@ -249,7 +306,7 @@ cdef inline int learn_in_batches(
             if not isfinite(loss):
                 totals.loss = NAN
                 return 0
-            b.gradient.continues, b.gradient.steps = first > start, NULL
+            b.gradient.steps = NULL
             first += b.chunk.rows
             if first == end and weight > 0:
                 totals.steps += 1
@@ -259,9 +316,12 @@ cdef inline int learn_in_batches(
                     b.gradient.steps = &steps
                 if rule.reports_batches:
                     totals.mean_losses += (end - start) / weight * loss
-                    totals.penalties += (end - start) * l2 / 2 * decaying_squares(network)
-            run_in_parallel(call, gradient_part, &b)
-        if clips and weight > 0:
-            step_from_whole(network, &steps, rule, totals.steps, b.gradient.summed, -1 / weight, l2)
+                if rule.reports_batches and l2:
+                    totals.penalties += (end - start) * l2 / 2 * decaying_squares(&b)
+            sum_errors_of_chunk(&b, b.chunk.first_in_batch > 0, first == end)
+        if weight > 0:
+            finish_step(&b, &steps, rule, totals.steps, -1 / weight, l2)
         totals.loss += loss * b.weight_unit
+    if b.sparse_steps != NULL:
+        close_sparse_steps(b.sparse_steps)
     return 0

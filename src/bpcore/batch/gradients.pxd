@@ -20,6 +20,7 @@ from bpcore.linalg.packing cimport pair_rows, pairs_in
 from bpcore.linalg.vecmat cimport vecmat
 from bpcore.model.network cimport Block, Layer, errors_of_vector
 from bpcore.model.signals cimport Signals
+from bpcore.model.sparse_layer cimport add_zeros_times
 from bpcore.simd.vector cimport (
     L3_VALUES, intp, last_vector, load, masked, padded_stride, real, store, tail_mask,
 )
@@ -33,6 +34,8 @@ cdef struct GradientPass:
     const Chunk* chunk
     real* summed  # laid out like the parameters
     bint continues  # whether `summed` holds earlier chunks
+    bint ends  # whether no more will follow
+    real* shift_errors  # those of a sparse layer's q and a; or NULL
     const OptimizerSteps* steps  # NULL to leave the sums in `summed`
     const real* ones  # one for each row
 
@@ -86,13 +89,19 @@ cdef inline void weights_gradient(
         chunk.signals[index].deltas, chunk.rows, layer.sums, chunk.signals[index].sums_stride
     )
     cdef bint is_far
+    cdef real* matrix
     cdef intp at = layer.weights.at + first * layer.stride
     cdef Matrix summed = Matrix(g.summed + at, end - first, layer.columns, layer.stride)
     cdef const OptimizerStep* step = step_for(g.steps, chunk.network, &layer.weights)
     if index == 0 and chunk.sparse:
         if not g.continues:
             memset(summed.values, 0, summed.rows * summed.stride * sizeof(real))
-        add_sparse_errors(layer, chunk.source, chunk.row_numbers, deltas, g.summed, first, end)
+        matrix = g.summed + layer.weights.at
+        add_sparse_errors(chunk, matrix, first, end, workspace)
+        if g.ends and g.shift_errors != NULL:
+            add_zeros_times(
+                chunk.sparse, matrix, g.shift_errors + chunk.sparse.shift.stride, first, end
+            )
         if step != NULL:
             apply_step(step, &summed, at, layer.stride)
         return

@@ -9,6 +9,7 @@ from bpcore.batch.workspace cimport Workspace, open_workspace
 from bpcore.data.source cimport Scaling, Source, write_outputs
 from bpcore.model.network cimport Network
 from bpcore.model.signals cimport Signals
+from bpcore.model.sparse_layer cimport SparseLayer, open_sparse_layer
 from bpcore.runtime.arena cimport allocate_zeroed
 from bpcore.runtime.call cimport Call, is_abandoned, poll_periodically, run_in_parallel
 from bpcore.runtime.system cimport counter_add, counter_store
@@ -75,16 +76,19 @@ cdef inline bint compute_rows(
     Call* call, const Network* network, const Source* source, const Scaling* scaling, real* outputs
 ) except -1 nogil:
     """Fill `outputs`; False if an input may not be finite."""
+    cdef SparseLayer* sparse = open_sparse_layer(&call.arena, network, source, NULL, False)
+    if sparse != NULL:
+        network = &sparse.rest
     cdef intp part, rows = inference_rows(network, source.rows)
     cdef Inference inference = Inference(NULL, NULL, scaling, outputs, 0, 0)
     cdef RoundedWeights rounded
-    open_rounded_weights(&rounded, call, network, source, source.rows, False)
+    open_rounded_weights(&rounded, call, network, sparse != NULL, source.rows, False)
     inference.chunks = <Chunk*>allocate_zeroed(&call.arena, call.threads * sizeof(Chunk))
     inference.workspaces = <Workspace*>allocate_zeroed(
         &call.arena, call.threads * sizeof(Workspace)
     )
     for part in range(call.threads):
-        open_chunk(&inference.chunks[part], call, network, source, rows, 0)
+        open_chunk(&inference.chunks[part], call, network, source, sparse, rows, 0)
         inference.chunks[part].rounded = rounded.layers
         open_workspace(&inference.workspaces[part], &inference.chunks[part], False, network.depth)
     round_weights(&rounded)

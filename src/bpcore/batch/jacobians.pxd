@@ -4,8 +4,7 @@ from libc.math cimport isfinite, sqrt
 from libc.string cimport memset
 
 from bpcore.batch.chunk cimport (
-    WITH_BACKWARD, WITH_DENSE_INPUTS, Chunk, Span, chunk_rows, inputs_of, locate_inputs, open_chunk,
-    signals_of,
+    WITH_BACKWARD, Chunk, Span, chunk_rows, inputs_of, locate_inputs, open_chunk, signals_of,
 )
 from bpcore.batch.inference cimport forward_from
 from bpcore.batch.passes cimport back_propagate_rows, backward, forward
@@ -44,7 +43,7 @@ cdef inline int fill_input_jacobians(
 ) except -1 nogil:
     cdef intp output, outputs = last_layer(network).neurons, width = source.columns, first = 0
     cdef Chunk chunk
-    open_chunk(&chunk, call, network, source, chunk_rows(network, source.rows), WITH_BACKWARD)
+    open_chunk(&chunk, call, network, source, NULL, chunk_rows(network, source.rows), WITH_BACKWARD)
     cdef Workspace workspace
     open_workspace(&workspace, &chunk, False, 0)
     cdef Matrix target
@@ -101,7 +100,7 @@ cdef inline bint fill_linearization(
     cdef intp row, output, at, outputs = last_layer(network).neurons, first = 0
     cdef intp rows = chunk_rows(network, samples.count), parameters = public_size(network)
     cdef Chunk chunk
-    open_chunk(&chunk, call, network, &samples.inputs, rows, WITH_BACKWARD | WITH_DENSE_INPUTS)
+    open_chunk(&chunk, call, network, &samples.inputs, NULL, rows, WITH_BACKWARD)
     cdef Workspace workspace
     open_workspace(&workspace, &chunk, False, 1)
     cdef Matrix targets = Matrix(allocate(&call.arena, rows * outputs), rows, outputs, outputs)

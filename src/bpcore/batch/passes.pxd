@@ -2,7 +2,7 @@
 
 from bpcore.batch.chunk cimport Chunk, Span, inputs_of, signals_of
 from bpcore.batch.precision cimport is_rounded
-from bpcore.batch.sparse cimport sparse_sums
+from bpcore.batch.sparse cimport sparse_sums_of_rows
 from bpcore.batch.workspace cimport ROWS_TO_TRANSPOSE, Workspace, transposed_inputs
 from bpcore.data.source cimport gather
 from bpcore.linalg.matmul cimport Product, matmul
@@ -79,9 +79,7 @@ cdef inline bint forward(const Chunk* chunk, Span span, const Workspace* workspa
             return False
         sums = Matrix(s.sums, span.rows, layer.sums, s.sums_stride)
         if index == 0 and chunk.sparse:
-            sparse_sums(
-                layer, network.parameters, chunk.source, chunk.row_numbers + span.first, sums
-            )
+            sparse_sums_of_rows(chunk, span, sums, workspace)
         else:
             weighted_sums_of_rows(chunk, index, inputs_of(chunk, index, span), sums, workspace)
         if index == 0:

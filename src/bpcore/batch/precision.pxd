@@ -3,8 +3,6 @@
 # Only operands are rounded. Sums, weights and the optimiser's state stay in float32. The rounded
 # copies last no longer than a call, since users may write to the weights at any time.
 
-from bpcore.batch.sparse cimport stays_sparse
-from bpcore.data.source cimport Source
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.linalg.packing cimport pair_rows, pairs_in, transpose_pairs
 from bpcore.model.network cimport Layer, Network, weights_in
@@ -49,7 +47,7 @@ cdef inline int allocate_operand(Matrix* m, Arena* arena, intp depth, intp colum
 
 
 cdef inline int open_rounded_weights(
-    RoundedWeights* rounded, Call* call, const Network* network, const Source* source, intp rows,
+    RoundedWeights* rounded, Call* call, const Network* network, bint is_sparse, intp rows,
     bint learns,
 ) except -1 nogil:
     cdef const Layer* layer
@@ -58,7 +56,7 @@ cdef inline int open_rounded_weights(
     rounded.call, rounded.network, rounded.layers = call, network, NULL
     for index in range(network.depth if HAS_BFLOAT16 and call.allows_bfloat16 else 0):
         layer = &network.layers[index]
-        if not rounds_operands(layer, rows, index == 0 and stays_sparse(source)):
+        if not rounds_operands(layer, rows, index == 0 and is_sparse):
             continue
         if rounded.layers == NULL:
             rounded.layers = <RoundedLayer*>allocate_zeroed(

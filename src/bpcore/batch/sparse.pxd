@@ -1,74 +1,69 @@
-# The first layer's two products, for inputs that are mostly zero.
+# The first layer's two products with a chunk of sparse rows.
 
-from bpcore.data.source cimport Source
+from libc.string cimport memset
+
+from bpcore.batch.chunk cimport Chunk, Span
+from bpcore.batch.workspace cimport Workspace
+from bpcore.data.sparse_rows cimport SparseRow, read_sparse_row
 from bpcore.linalg.matrix cimport Matrix
-from bpcore.model.network cimport THRESHOLDS, Layer
+from bpcore.linalg.sparse cimport SparseVector
+from bpcore.model.network cimport Layer
+from bpcore.model.sparse_layer cimport add_scaled, sparse_sums
 from bpcore.simd.vector cimport intp, outlined, real
 
-cdef enum:
-    # A dense product does about this many multiply-adds in the time of one sparse one.
-    DENSE_ADVANTAGE = 6
 
-
-cdef inline bint stays_sparse(const Source* source) noexcept nogil:
-    """Whether to skip the zeros, or else fill them in a block at a time. Scaling fills them."""
-    if source.starts == NULL or source.scaling.mean != NULL:
-        return False
-    return source.starts[source.rows] / <double>source.rows * DENSE_ADVANTAGE < source.columns
-
-
-cdef inline void add_scaled(
-    real* target, intp target_step, const real* values, intp step, real factor, intp count
+cdef inline outlined sparse_sums_of_rows(
+    const Chunk* chunk, Span span, Matrix sums, const Workspace* workspace
 ) noexcept nogil:
+    cdef const intp* numbers = chunk.row_numbers + span.first
+    cdef SparseRow row = workspace.row, coming = workspace.coming
     cdef intp i
-    for i in range(count):
-        target[i * target_step] += factor * values[i * step]
+    read_sparse_row(&chunk.sparse.rows, numbers[0], &coming)
+    for i in range(span.rows):
+        row, coming = coming, row
+        coming.entries.count = 0
+        if i + 1 < span.rows:
+            read_sparse_row(&chunk.sparse.rows, numbers[i + 1], &coming)
+        sparse_sums(chunk.sparse, &row, &coming, sums.values + i * sums.stride)
 
 
-cdef inline outlined sparse_sums(
-    const Layer* layer, const real* parameters, const Source* source, const intp* row_numbers,
-    Matrix sums,
+cdef inline const real* first_deltas(const Chunk* chunk, intp row) noexcept nogil:
+    return chunk.signals.deltas + row * chunk.signals.sums_stride
+
+
+cdef inline outlined add_shift_errors(
+    const Chunk* chunk, real* errors, bint continues, const Workspace* workspace
 ) noexcept nogil:
-    cdef const double* values = <const double*>source.data
-    cdef const real* weights = parameters + layer.weights.at
-    cdef const real* thresholds = parameters + layer.vectors[THRESHOLDS].at
-    cdef intp row, entry, column, i
-    cdef real* target
-    for row in range(sums.rows):
-        target = sums.values + row * sums.stride
-        for i in range(layer.sums):
-            target[i] = thresholds[i]
-        for entry in range(source.starts[row_numbers[row]], source.starts[row_numbers[row] + 1]):
-            column = source.indices[entry]
-            if layer.by_neuron:
-                add_scaled(
-                    target, 1, weights + column, layer.stride, <real>values[entry], layer.sums
-                )
-            else:
-                add_scaled(
-                    target, 1, weights + column * layer.stride, 1, <real>values[entry], layer.sums
-                )
+    """Sum the errors of q and a."""
+    cdef Matrix shift = chunk.sparse.shift
+    cdef SparseRow row = workspace.row
+    cdef intp i
+    if not continues:
+        memset(errors, 0, shift.rows * shift.stride * sizeof(real))
+    for i in range(chunk.rows):
+        read_sparse_row(&chunk.sparse.rows, chunk.row_numbers[i], &row)
+        add_scaled(errors, 1, first_deltas(chunk, i), row.overlap, shift.columns)
+        add_scaled(errors + shift.stride, 1, first_deltas(chunk, i), 1, shift.columns)
 
 
 cdef inline outlined add_sparse_errors(
-    const Layer* layer, const Source* source, const intp* row_numbers, Matrix deltas, real* summed,
-    intp first, intp end,
+    const Chunk* chunk, real* matrix, intp first, intp end, const Workspace* workspace
 ) noexcept nogil:
-    """Add Σ δ xᵀ to the rows of the layer's matrix in `summed`, from `first` up to `end`."""
-    cdef const double* values = <const double*>source.data
-    cdef real* matrix = summed + layer.weights.at
-    cdef const real* delta
-    cdef intp row, entry, column
-    for row in range(deltas.rows):
-        delta = deltas.values + row * deltas.stride
-        for entry in range(source.starts[row_numbers[row]], source.starts[row_numbers[row] + 1]):
-            column = source.indices[entry]
-            if layer.by_neuron:
-                add_scaled(
-                    matrix + first * layer.stride + column, layer.stride, delta + first, 1,
-                    <real>values[entry], end - first,
-                )
-            elif first <= column < end:
-                add_scaled(
-                    matrix + column * layer.stride, 1, delta, 1, <real>values[entry], layer.sums
-                )
+    """Add Σ δ sᵀ to the rows of a matrix like the weights, from `first` up to `end`."""
+    cdef const Layer* layer = chunk.sparse.layer
+    cdef SparseRow row = workspace.row
+    cdef SparseVector x
+    cdef const real* deltas
+    cdef intp i, entry, line
+    for i in range(chunk.rows):
+        read_sparse_row(&chunk.sparse.rows, chunk.row_numbers[i], &row)
+        x, deltas = row.entries, first_deltas(chunk, i)
+        if layer.by_neuron:
+            for line in range(first, end):
+                for entry in range(x.count):
+                    matrix[line * layer.stride + x.indices[entry]] += x.values[entry] * deltas[line]
+            continue
+        for entry in range(x.count):
+            line = x.indices[entry]
+            if first <= line < end:
+                add_scaled(matrix + line * layer.stride, 1, deltas, x.values[entry], layer.sums)

@@ -50,10 +50,9 @@ cdef inline double sum_of_squares(Matrix m) noexcept nogil:
 
 
 cdef inline double clipping_factor(
-    const Network* network, real* summed, double scale, double limit
+    const Network* network, real* summed, double squares, double scale, double limit
 ) noexcept nogil:
     cdef const Layer* layer
-    cdef double squares = 0
     cdef intp index, number
     for index in range(network.depth):
         layer = &network.layers[index]
@@ -67,15 +66,18 @@ cdef inline double clipping_factor(
 
 cdef inline outlined step_from_whole(
     const Network* network, OptimizerSteps* steps, const Rule* rule, int64_t time, real* summed,
-    double scale, double l2,
+    double scale, double l2, double other_squares,
 ) noexcept nogil:
-    """Take step `time`, for the mean gradient scale × `summed`."""
+    """Take step `time`, for the mean gradient scale × `summed`.
+
+    `other_squares` is the sum of squares of any errors that are kept elsewhere.
+    """
     cdef const Layer* layer
     cdef const Block* block
     cdef Matrix values
     cdef intp index, number
     if rule.clip_norm < INFINITY:
-        scale *= clipping_factor(network, summed, scale, rule.clip_norm)
+        scale *= clipping_factor(network, summed, other_squares, scale, rule.clip_norm)
     prepare_steps(steps, rule, time, scale, l2)
     for index in range(network.depth):
         layer = &network.layers[index]

@@ -2,6 +2,7 @@
 
 from bpcore.batch.chunk cimport Chunk
 from bpcore.batch.precision cimport is_rounded
+from bpcore.data.sparse_rows cimport SparseRow, open_sparse_row
 from bpcore.linalg.matmul cimport TILE_COLUMNS
 from bpcore.linalg.packing cimport pairs_in
 from bpcore.model.network cimport Layer
@@ -18,6 +19,7 @@ cdef enum:
 cdef struct Workspace:
     real* a  # the left-hand operand, in bfloat16
     real* b  # the right-hand one: transposed weights, or a gradient's signals in bfloat16
+    SparseRow row, coming  # if the inputs are sparse
 
 
 cdef inline intp transposed_inputs(const Layer* layer) noexcept nogil:
@@ -44,4 +46,7 @@ cdef inline int open_workspace(
             b_size = max(b_size, padded(layer.sums) * padded_stride(transposed_inputs(layer)))
     workspace.a = allocate(&chunk.call.arena, a_size)
     workspace.b = allocate(&chunk.call.arena, b_size)
+    if chunk.sparse != NULL:
+        open_sparse_row(&workspace.row, &chunk.call.arena, chunk.source.columns)
+        open_sparse_row(&workspace.coming, &chunk.call.arena, chunk.source.columns)
     return 0

@@ -1,7 +1,7 @@
 # The settings of a call, read by their field names.
 
 cdef dict FORMS = {"auto": ANY_FORM, "plain": PLAIN, "one_pass": ONE_PASS, "blocked": BLOCKED}
-cdef dict FORM_NAMES = {form: name for name, form in FORMS.items()}
+cdef dict FORM_NAMES = {form: name for name, form in FORMS.items()} | {SPARSE: "sparse"}
 
 
 cdef Objective as_objective(object given, intp outputs) except *:
@@ -16,6 +16,21 @@ cdef Objective as_objective(object given, intp outputs) except *:
     elif given.kind == "callback":
         objective.callback = call_users_loss
     return objective
+
+
+cdef Reach as_reach(object given, const Samples* samples) except *:
+    """`given` is None if the first layer steps as a whole."""
+    cdef intp i, width = samples.inputs.columns
+    cdef Reach reach = Reach(NULL, width)
+    if given is None:
+        return reach
+    require(samples.inputs.starts != NULL, "a reach for dense rows")
+    inputs = given.inputs
+    if inputs is not None:
+        reach = Reach(<intp*>data_of(inputs, cnp.NPY_INTP, 0, False), len(inputs))
+        for i in range(reach.count):
+            require(0 <= reach.inputs[i] < width, "a reach that is out of range")
+    return reach
 
 
 cdef Rates as_rates(double rate, double momentum) noexcept:

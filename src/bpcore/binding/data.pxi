@@ -2,12 +2,13 @@
 
 cdef Scaling as_scaling(object scaling, intp width, list owned) except *:
     if scaling is None:
-        return Scaling(NULL, NULL, NULL)
+        return Scaling(NULL, NULL, NULL, False)
     owned.append(1 / scaling.scale)
     return Scaling(
         <double*>data_of(scaling.mean, cnp.NPY_FLOAT64, width, False),
         <double*>data_of(owned[len(owned) - 1], cnp.NPY_FLOAT64, width, False),
         <double*>data_of(scaling.scale, cnp.NPY_FLOAT64, width, False),
+        scaling.mean.any(),
     )
 
 
@@ -56,8 +57,16 @@ cdef Source as_source(object matrix, intp width, Scaling scaling) except *:
         source.scaling = scaling
         source.starts = <intp*>data_of(matrix.starts, cnp.NPY_INTP, source.rows + 1, False)
         entries = source.starts[source.rows]
-        source.indices = <intp*>data_of(matrix.columns, cnp.NPY_INTP, entries, False)
-        source.data = <char*>data_of(matrix.values, cnp.NPY_FLOAT64, entries, False)
+        columns, values = matrix.columns, matrix.values
+        source.short_indices = columns.itemsize == 4
+        source.element = FLOAT32 if values.itemsize == 4 else FLOAT64
+        source.indices = data_of(
+            columns, cnp.NPY_INT32 if source.short_indices else cnp.NPY_INTP, entries, False
+        )
+        source.data = <char*>data_of(
+            values, cnp.NPY_FLOAT32 if source.element == FLOAT32 else cnp.NPY_FLOAT64, entries,
+            False,
+        )
     require(source.columns == width, "a matrix of the wrong width")
     return source
 

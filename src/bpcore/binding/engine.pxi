@@ -16,6 +16,7 @@ from bpcore.batch.epoch cimport Totals, batch_threads, learn_in_batches, sum_gra
 from bpcore.batch.inference cimport compute_rows, inference_threads
 from bpcore.batch.jacobians cimport fill_input_jacobians, fill_linearization
 from bpcore.batch.optimizers cimport OptimizerSteps, Rule, find_optimizer, open_steps
+from bpcore.batch.sparse_steps cimport DEFERRED, LAZY, WHOLE, BatchForm
 from bpcore.batch.whole_gradient cimport step_from_whole
 from bpcore.data.samples cimport (
     Samples, TargetLimits, gather_targets, gather_weights, smooth_targets, target_columns,
@@ -25,6 +26,7 @@ from bpcore.data.source cimport (
     BOOLEAN, FLOAT16, FLOAT32, FLOAT64, INT16, INT32, INT64, INT8, LONG_DOUBLE, UINT16, UINT32,
     UINT64, UINT8, Element, Scaling, Source, gather, scaled, write_outputs,
 )
+from bpcore.data.sparse_rows cimport SparseRow, open_sparse_row, read_sparse_row, stays_sparse
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.model.activation_rows cimport GIVES_PROBABILITIES, HAS_INNER, HAS_PIECES, Activation
 from bpcore.model.activations cimport find_activation
@@ -34,13 +36,17 @@ from bpcore.model.network cimport (
     last_layer, public_size,
 )
 from bpcore.model.signals cimport MOST_OWN_VECTORS, Signals
+from bpcore.model.sparse_layer cimport (
+    Reach, SparseLayer, finite_within, open_sparse_layer, sparse_size,
+)
 from bpcore.per_sample.backpropagation cimport (
     Target, calculate_error, calculate_updates, compute, update_network,
 )
 from bpcore.per_sample.epoch cimport learn_per_sample
-from bpcore.per_sample.forms cimport ANY_FORM, BLOCKED, ONE_PASS, PLAIN, Form
+from bpcore.per_sample.forms cimport ANY_FORM, BLOCKED, ONE_PASS, PLAIN, SPARSE, Form
 from bpcore.per_sample.jacobian cimport differentiate_sample, write_in_users_units
 from bpcore.per_sample.one_pass cimport update_if_safe
+from bpcore.per_sample.sparse cimport compute_sparse
 from bpcore.per_sample.updates cimport Rates
 from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed, release, swap_pieces
 from bpcore.runtime.call cimport Call, PyThread_get_thread_ident, run_helper
@@ -124,6 +130,12 @@ cdef class Engine:
         cdef const Layer* layer = last_layer(&self.network)
         return read_target(target, layer, &self.output_scaling, &objective.limits, values)
 
+    cdef inline void publish(self, Trace trace, real* output) noexcept:
+        """Mark the trace as filled, and write its outputs in the user's units."""
+        cdef const real* scaled_outputs = trace.values + last_layer(&self.network).outputs_at
+        memset(trace.filled, 1, self.network.depth)
+        write_outputs(&self.output_scaling, scaled_outputs, 1, self.outputs, output)
+
     def compute_row(self, x):
         cdef Trace trace = self.own_trace()
         cdef Scratch scratch
@@ -136,11 +148,30 @@ cdef class Engine:
             released = release_gil(&self.network)
             compute(&self.network, scratch.x, trace.values)
             restore_gil(released)
-            memset(trace.filled, 1, self.network.depth)
-            write_outputs(
-                &self.output_scaling, trace.values + last_layer(&self.network).outputs_at, 1,
-                self.outputs, <real*>cnp.PyArray_DATA(output),
-            )
+            self.publish(trace, <real*>cnp.PyArray_DATA(output))
+            return output
+        finally:
+            return_scratch(&scratch, &self.sample_scratch)
+
+    def compute_sparse_row(self, x):
+        cdef Source source = as_source(x, self.inputs, self.input_scaling)
+        cdef Trace trace = self.own_trace()
+        cdef Scratch scratch
+        cdef SparseLayer* sparse
+        cdef SparseRow row
+        require(source.starts != NULL and source.rows == 1, "something other than one sparse row")
+        output = cnp.PyArray_SimpleNew(1, <cnp.npy_intp*>&self.outputs, REAL_TYPE)
+        borrow_scratch(&scratch, &self.network, &self.sample_scratch)
+        try:
+            with nogil:
+                sparse = open_sparse_layer(&scratch.arena, &self.network, &source, NULL, True)
+                open_sparse_row(&row, &scratch.arena, self.inputs)
+                read_sparse_row(&sparse.rows, 0, &row)
+            if row.entries.count and not all_finite(row.entries.values, row.entries.count):
+                return None
+            with nogil:
+                compute_sparse(sparse, &row, trace.values)
+            self.publish(trace, <real*>cnp.PyArray_DATA(output))
             return output
         finally:
             return_scratch(&scratch, &self.sample_scratch)
@@ -277,12 +308,29 @@ cdef class Engine:
             return False
         return cpu.runs_bfloat16_faster()
 
-    cdef double unless_diverged(self, double loss, const real* memory, intp arrays) noexcept nogil:
+    cdef double unless_diverged(
+        self, double loss, const real* memory, intp arrays, Reach reach
+    ) noexcept nogil:
         cdef intp array
         for array in range(arrays):
-            if not all_blocks_finite(&self.network, memory + array * self.network.buffer_size):
+            if not finite_within(&self.network, memory + array * self.network.buffer_size, reach):
                 return NAN
-        return loss if all_blocks_finite(&self.network, self.network.parameters) else NAN
+        return loss if finite_within(&self.network, self.network.parameters, reach) else NAN
+
+    cdef Network sized_for(self, const Source* source, bint skips_zeros) noexcept:
+        """The network, with a `size` that says how much work a row of the source is."""
+        cdef Network network = self.network
+        if skips_zeros and stays_sparse(source, 0):
+            network.size = sparse_size(&self.network, source)
+        return network
+
+    @property
+    def skips_zeros(self):
+        return True
+
+    @property
+    def shifts_inputs(self):
+        return self.input_scaling.shifts
 
     def lanes(self, objective):
         return Lanes(self, objective)
@@ -293,7 +341,8 @@ cdef class Engine:
         cdef bint finite
         if source.rows == 0:
             return True
-        cdef intp threads = inference_threads(&self.network, source.rows)
+        cdef Network sized = self.sized_for(&source, True)
+        cdef intp threads = inference_threads(&sized, source.rows)
         cdef CallScope scope = CallScope(self.model, threads, False)
         scope.call.allows_bfloat16 = self.allows_bfloat16()
         try:
@@ -306,7 +355,9 @@ cdef class Engine:
         finally:
             scope.close()
 
-    def learn_rows(self, samples, objective, double rate, double momentum, errors, updates, form):
+    def learn_rows(
+        self, samples, objective, double rate, double momentum, errors, updates, form, reach=None
+    ):
         cdef Objective wanted = self.read_objective(objective)
         cdef Samples rows = self.read_samples(samples, &wanted)
         cdef UsersLoss users_loss = attach_users_loss(&wanted, objective, target_columns(&rows))
@@ -315,6 +366,9 @@ cdef class Engine:
         cdef Rates rates = as_rates(rate, momentum)
         cdef Form forced = FORMS[form]
         cdef Form* forms
+        cdef Reach within = as_reach(reach, &rows)
+        cdef const Reach* sparse = NULL if reach is None else &within
+        require(reach is None or forced != PLAIN, "a reach for the plain form")
         cdef CallScope scope = CallScope(self.model, 1, True)
         cdef intp index, depth = self.network.depth
         cdef double loss
@@ -323,16 +377,16 @@ cdef class Engine:
             with nogil:
                 forms = <Form*>allocate_zeroed(&scope.call.arena, depth * sizeof(Form))
                 loss = learn_per_sample(
-                    &scope.call, &self.network, &rows, &wanted, rates, deltas, written, forced,
-                    forms,
+                    &scope.call, &self.network, &rows, &wanted, rates, deltas, written, sparse,
+                    forced, forms,
                 )
-                loss = self.unless_diverged(loss, written, 1)
+                loss = self.unless_diverged(loss, written, 1, within)
             raise_its_error(users_loss)
             return loss, tuple([FORM_NAMES[<int>forms[index]] for index in range(depth)])
         finally:
             scope.close()
 
-    def learn_batches(self, samples, objective, rule, int64_t steps, memory):
+    def learn_batches(self, samples, objective, rule, int64_t steps, memory, reach=None):
         cdef Objective wanted = self.read_objective(objective)
         cdef Samples rows = self.read_samples(samples, &wanted)
         cdef UsersLoss users_loss = attach_users_loss(&wanted, objective, target_columns(&rows))
@@ -340,16 +394,20 @@ cdef class Engine:
         cdef intp arrays = settings.optimizer.state_arrays
         cdef real* state = reals_of(memory, max(1, arrays) * self.network.buffer_size)
         cdef Totals totals = Totals(0, steps, 0, 0)
-        cdef intp threads = batch_threads(&self.network, settings.batch_size, rows.count)
+        cdef Reach within = as_reach(reach, &rows)
+        cdef BatchForm form = WHOLE if reach is None else LAZY if rule.lazy else DEFERRED
+        cdef Network sized = self.sized_for(&rows.inputs, form != WHOLE)
+        cdef intp threads = batch_threads(&sized, settings.batch_size, rows.count)
         cdef CallScope scope = CallScope(self.model, threads, True)
         scope.call.allows_bfloat16 = self.allows_bfloat16()
         try:
             scope.open(&self.call_scratch)
             with nogil:
                 learn_in_batches(
-                    &scope.call, &self.network, &rows, &wanted, &settings, state, &totals
+                    &scope.call, &self.network, &rows, &wanted, &settings, state, form, within,
+                    &totals,
                 )
-                totals.loss = self.unless_diverged(totals.loss, state, arrays)
+                totals.loss = self.unless_diverged(totals.loss, state, arrays, within)
             raise_its_error(users_loss)
             return totals.loss, totals.steps, totals.mean_losses, totals.penalties
         finally:
@@ -364,9 +422,9 @@ cdef class Engine:
         cdef uint64_t mode = float_mode()
         cdef PyThreadState* released = release_gil(&self.network)
         set_float_mode(mode | FLUSH_TO_ZERO)
-        step_from_whole(&self.network, &steps, &settings, time, values, 1, settings.l2)
+        step_from_whole(&self.network, &steps, &settings, time, values, 1, settings.l2, 0)
         set_float_mode(mode)
-        cdef bint finite = self.unless_diverged(0, state, arrays) == 0
+        cdef bint finite = self.unless_diverged(0, state, arrays, Reach(NULL, self.inputs)) == 0
         restore_gil(released)
         return finite
 
@@ -379,8 +437,9 @@ cdef class Engine:
         cdef real* by_inputs = NULL
         if input_errors is not None:
             by_inputs = reals_of(input_errors, rows.count * self.inputs)
-            rows.targets.scaling = Scaling(NULL, NULL, NULL)  # they are gradients
-        cdef intp threads = batch_threads(&self.network, rows.count, rows.count)
+            rows.targets.scaling = Scaling(NULL, NULL, NULL, False)  # they are gradients
+        cdef Network sized = self.sized_for(&rows.inputs, summed == NULL)
+        cdef intp threads = batch_threads(&sized, rows.count, rows.count)
         cdef CallScope scope = CallScope(self.model, threads, False)
         cdef double loss
         try:
@@ -388,7 +447,7 @@ cdef class Engine:
             with nogil:
                 loss = sum_gradient(&scope.call, &self.network, &rows, &wanted, summed, by_inputs)
             raise_its_error(users_loss)
-            return loss if summed == NULL or all_blocks_finite(&self.network, summed) else NAN
+            return loss if summed == NULL or all_blocks_finite(&self.network, summed, 0) else NAN
         finally:
             scope.close()
 

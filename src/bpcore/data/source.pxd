@@ -23,6 +23,7 @@ cdef struct Scaling:
     const double* mean
     const double* inverse
     const double* scale
+    bint shifts  # whether any mean is not zero
 
 
 cdef struct Source:
@@ -32,9 +33,10 @@ cdef struct Source:
     Element element
     bint swapped
     Scaling scaling
-    # Compressed sparse rows, whose data is float64; NULL for a dense matrix.
+    # Compressed sparse rows, whose data is float64 or float32; NULL for a dense matrix.
     const intp* starts
-    const intp* indices
+    const void* indices
+    bint short_indices  # int32, and not intp
 
 
 cdef union Bytes:
@@ -183,8 +185,20 @@ cdef inline void copy_rows(
         store(target + last, load(values + last))
 
 
+cdef inline intp stored_column(const Source* source, intp entry) noexcept nogil:
+    """The user can change an index at any time, so the caller must check it."""
+    if source.short_indices:
+        return (<const int32_t*>source.indices)[entry]
+    return (<const intp*>source.indices)[entry]
+
+
+cdef inline double stored_value(const Source* source, intp entry) noexcept nogil:
+    if source.element == FLOAT32:
+        return (<const float*>source.data)[entry]
+    return (<const double*>source.data)[entry]
+
+
 cdef inline void expand(const Source* source, const intp* row_numbers, Matrix block) noexcept nogil:
-    cdef const double* values = <const double*>source.data
     cdef const Scaling* scaling = &source.scaling
     cdef intp row, column, entry
     cdef real* target
@@ -193,7 +207,11 @@ cdef inline void expand(const Source* source, const intp* row_numbers, Matrix bl
         for column in range(block.columns):
             target[column] = scaled(scaling, column, 0)
         for entry in range(source.starts[row_numbers[row]], source.starts[row_numbers[row] + 1]):
-            target[source.indices[entry]] = scaled(scaling, source.indices[entry], values[entry])
+            column = stored_column(source, entry)
+            if <size_t>column >= <size_t>block.columns:
+                target[0] = NAN
+                break
+            target[column] = scaled(scaling, column, stored_value(source, entry))
 
 
 cdef inline bint holds_reals(const Source* source) noexcept nogil:

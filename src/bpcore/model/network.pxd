@@ -74,12 +74,14 @@ cdef inline intp public_size(const Network* network) noexcept nogil:
     return size
 
 
-cdef inline bint all_blocks_finite(const Network* network, const real* buffer) noexcept nogil:
-    """`buffer` is laid out like the parameters."""
+cdef inline bint all_blocks_finite(
+    const Network* network, const real* buffer, intp skipped
+) noexcept nogil:
+    """`buffer` is laid out like the parameters. The first layer's first blocks may be skipped."""
     cdef const Block* block
     cdef intp index, number
     for index in range(network.depth):
-        for number in range(1 + network.layers[index].vector_count):
+        for number in range(0 if index else skipped, 1 + network.layers[index].vector_count):
             block = block_of(&network.layers[index], number)
             if not all_finite(buffer + block.at, block.size):
                 return False

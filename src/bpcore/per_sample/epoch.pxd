@@ -16,6 +16,7 @@ from bpcore.model.network cimport (
     Layer, Network, copy_errors, last_layer, signals_in_trace, thresholds_in, weights_in,
 )
 from bpcore.model.signals cimport Signals
+from bpcore.model.sparse_layer cimport Reach
 from bpcore.per_sample.backpropagation cimport (
     Target, calculate_error, calculate_updates, compute, update_network,
 )
@@ -24,9 +25,12 @@ from bpcore.per_sample.blocked cimport (
     record_sample, samples_until_faded, settling_age,
 )
 from bpcore.per_sample.forms cimport (
-    BLOCKED, MOST_UNSETTLED, PLAIN, Form, block_samples, choose_form,
+    BLOCKED, MOST_UNSETTLED, PLAIN, SPARSE, Form, block_samples, choose_form,
 )
 from bpcore.per_sample.one_pass cimport update_and_sum, update_now
+from bpcore.per_sample.sparse cimport (
+    SparseStage, advance_row, close_sparse_stage, deferred_sums, open_sparse_stage, update_stored,
+)
 from bpcore.per_sample.updates cimport Rates, update_of, update_vectors
 from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed
 from bpcore.runtime.call cimport Call, poll_periodically
@@ -42,6 +46,7 @@ cdef enum:
 cdef struct Stage:
     const Layer* layer
     History* history  # NULL unless the layer is blocked
+    SparseStage* sparse  # NULL unless its inputs are
     Vecmat sums  # with the earlier sample's update
     Signals signals
 
@@ -75,10 +80,12 @@ cdef inline void learn_fast_sample(
     while stage <= last:
         if stage.history != NULL:
             blocked_sums(stage.history, stage.sums.factors, stage.signals.sums)
-        elif epoch.earlier_x == NULL or not stage.layer.weights.learns:
-            weighted_sums(network, stage.layer, stage.sums.factors, stage.signals.sums)
-        else:
+        elif epoch.earlier_x != NULL and stage.layer.weights.learns:
             update_and_sum(stage.layer, &stage.sums)
+        elif stage.sparse != NULL:
+            deferred_sums(stage.sparse, stage.signals.sums)
+        else:
+            weighted_sums(network, stage.layer, stage.sums.factors, stage.signals.sums)
         activate(&stage.layer.activation, &stage.signals)
         stage += 1
 
@@ -162,13 +169,24 @@ cdef inline int open_epoch(
 
 cdef inline double learn_per_sample(
     Call* call, const Network* network, const Samples* samples, const Objective* objective,
-    Rates rates, real* errors, real* updates, Form wanted, Form* forms,
+    Rates rates, real* errors, real* updates, const Reach* reach, Form wanted, Form* forms,
 ) except? -1 nogil:
-    """Return the summed loss, or NaN for bad data. `forms` gets the form of each layer."""
+    """Return the summed loss, or NaN for bad data. `forms` gets the form of each layer.
+
+    The first layer takes the sparse form unless `reach` is NULL.
+    """
     cdef Epoch epoch
+    cdef SparseStage* sparse = NULL
+    if reach != NULL:
+        sparse = open_sparse_stage(&call.arena, network, samples, rates, updates, reach[0])
+        network = &sparse.deferred.layer.rest
     open_epoch(&epoch, &call.arena, network, rates, updates, samples.count, wanted, forms)
+    if sparse != NULL:
+        epoch.stages.sparse = epoch.earlier_stages.sparse = sparse
+        forms[0] = SPARSE
     cdef History* ahead = epoch.stages.history
-    cdef intp width = network.layers[0].inputs, outputs = last_layer(network).neurons
+    cdef intp width = 1 if sparse else network.layers[0].inputs  # of the rows that are staged
+    cdef intp outputs = last_layer(network).neurons
     cdef intp most = max(1, min(samples.count, MOST_ROWS, L1_VALUES // 4 // (width + outputs)))
     if ahead != NULL:
         most = ahead.capacity - ahead.unsettled
@@ -183,6 +201,7 @@ cdef inline double learn_per_sample(
     cdef Matrix block
     cdef intp row, count, index, first = 0
     cdef double total = 0
+    cdef bint is_last
     while first < samples.count and isfinite(total):
         count = min(most, samples.count - first)
         if ahead != NULL and samples_until_faded(ahead):
@@ -194,20 +213,22 @@ cdef inline double learn_per_sample(
             return NAN
         gather_weights(samples, row_numbers, count, 1, weights)
         block = Matrix(staged, count, width, padded(width))
-        if not view_in_place(&samples.inputs, samples.order, first, &block):
+        if not (sparse or view_in_place(&samples.inputs, samples.order, first, &block)):
             gather(&samples.inputs, row_numbers, block)
         if ahead != NULL and not samples_until_faded(ahead):
             look_ahead(ahead, &block)
         for row in range(count):
             target.values, target.losses = targets + row * columns, losses + row * outputs
             target.weight = NULL if samples.weights == NULL else &weights[row * per_row]
+            is_last = first + row + 1 == samples.count
+            if sparse and not advance_row(sparse, row_numbers, row, count):
+                return NAN
             if wanted == PLAIN:
                 learn_plain_sample(&epoch, block.values + row * block.stride, &target)
             else:
-                learn_fast_sample(
-                    &epoch, block.values + row * block.stride, &target,
-                    first + row + 1 == samples.count,
-                )
+                learn_fast_sample(&epoch, block.values + row * block.stride, &target, is_last)
+            if sparse:
+                update_stored(sparse, epoch.stages.signals.deltas, is_last)
             poll_periodically(call, network.size)
             if call.abandoned:
                 return NAN
@@ -221,5 +242,7 @@ cdef inline double learn_per_sample(
     for index in range(network.depth):
         if epoch.stages[index].history != NULL:
             close_history(epoch.stages[index].history)
+    if sparse:
+        close_sparse_stage(sparse)
     copy_errors(network, epoch.errors, errors)
     return total

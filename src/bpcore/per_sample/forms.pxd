@@ -1,4 +1,4 @@
-# The choice among the three forms of per-sample learning, which differ only by rounding.
+# The choice among the forms of per-sample learning, which differ only by rounding.
 
 from bpcore.model.network cimport Layer, Network
 from bpcore.per_sample.updates cimport Rates
@@ -7,6 +7,7 @@ from bpcore.simd.vector cimport L1_VALUES, L2_VALUES, L3_VALUES, intp
 
 cdef enum Form:
     ANY_FORM, PLAIN, ONE_PASS, BLOCKED
+    SPARSE  # for the first layer, if the caller gives a reach
 
 
 cdef enum:

@@ -4,7 +4,7 @@
 # Fresh pages cost as much as a short epoch does, so an engine keeps the arena of its last call.
 # The next call usually asks for the same pieces in the same order, and gets them again.
 
-from libc.stdlib cimport calloc, free
+from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memset
 
 from bpcore.runtime.system cimport swap_pointers
@@ -29,18 +29,28 @@ cdef inline void free_from(Piece** link) noexcept nogil:
         free(piece)
 
 
-cdef inline void* allocate_piece(Arena* arena, size_t size) except NULL nogil:
+cdef inline void* next_piece(Arena* arena, size_t size, bint starts_clean) except NULL nogil:
     cdef Piece** link = &arena.first if arena.last_used == NULL else &arena.last_used.next
+    cdef size_t whole = sizeof(Piece) + 64 + size
     if link[0] == NULL or link[0].size != size:
         free_from(link)
-        link[0] = <Piece*>calloc(sizeof(Piece) + 64 + size, 1)
+        link[0] = <Piece*>(calloc(whole, 1) if starts_clean else malloc(whole))
         if link[0] == NULL:
             with gil:
                 raise MemoryError(f"could not allocate {size} bytes of scratch memory")
-        link[0].size = size
+        link[0][0] = Piece(NULL, size)
     arena.last_used = link[0]
     cdef char* start = <char*>(link[0] + 1)
     return start + 64 - <size_t>start % 64
+
+
+cdef inline void* allocate_piece(Arena* arena, size_t size) except NULL nogil:
+    return next_piece(arena, size, True)
+
+
+cdef inline void* reserve(Arena* arena, size_t size) except NULL nogil:
+    """Return room of which little will be used, and which must not cost the time to clear it."""
+    return next_piece(arena, size, False)
 
 
 cdef inline void* allocate_zeroed(Arena* arena, size_t size) except NULL nogil:
