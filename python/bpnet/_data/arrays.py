@@ -2,49 +2,18 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from numbers import Complex, Number, Real
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bpnet._basics.types import Array, Data
+from bpnet._data.sparse import Sparse, checked_indices
 
 NUMERIC_KINDS = "biuf"
 _KIND_NAMES = {"U": "strings", "S": "strings", "T": "strings", "c": "complex numbers"}
 
-
-class Sparse:
-    """Compressed rows, in the types that the kernels read. The kernels trust the indices."""
-
-    ndim = 2
-
-    def __init__(self, values: Array, columns: Array, starts: Array, width: int) -> None:
-        self.shape: tuple[int, ...] = len(starts) - 1, width
-        self.values = contiguous(values, np.float64)
-        self.columns = contiguous(columns, np.intp)
-        self.starts = contiguous(starts, np.intp)
-
-    @cached_property
-    def compressed(self) -> Any:
-        """The same rows as SciPy's matrix."""
-        from scipy.sparse import csr_array
-
-        return csr_array((self.values, self.columns, self.starts), self.shape)
-
-    def __len__(self) -> int:
-        return self.shape[0]
-
-    def __getitem__(self, rows: slice | Array) -> Array:
-        return np.asarray(self.compressed[rows].toarray())
-
-
 Matrix: TypeAlias = "Array | Sparse"
-
-
-def contiguous(values: Array, dtype: type) -> Array:
-    result: Array = np.ascontiguousarray(values, dtype)
-    return result if result.flags.aligned else result.copy()
 
 
 def as_matrix(name: str, data: Data) -> Matrix:
@@ -52,7 +21,7 @@ def as_matrix(name: str, data: Data) -> Matrix:
     if (type(data) is np.ndarray and data.dtype.kind in NUMERIC_KINDS) or type(data) is Sparse:
         return data
     if hasattr(data, "tocsr"):
-        return _from_scipy(name, data) if data.ndim == 2 else as_array(name, data.toarray())
+        return as_sparse(name, data) if data.ndim == 2 else as_array(name, data.toarray())
     if hasattr(data, "iloc"):
         return _from_pandas(name, data, kept_kinds=NUMERIC_KINDS)
     return as_array(name, data)
@@ -102,15 +71,17 @@ def has_times(table: Any) -> bool:
     return any(kind.is_temporal() for kind in kinds)
 
 
-def _from_scipy(name: str, matrix: Any) -> Sparse:
+def as_sparse(name: str, matrix: Any) -> Sparse:
+    """Return a SciPy matrix as compressed rows, and a SciPy vector as one row."""
     rows = matrix.tocsr()
-    twin = type(rows)(rows)  # SciPy's check may tidy the indices
-    twin.check_format()
-    if not twin.has_canonical_format:
-        rows = twin.copy()
+    columns, starts, ascends = checked_indices(name, rows)
+    if not ascends:
+        rows = type(rows)((rows.data, rows.indices, rows.indptr), rows.shape, copy=True)
         rows.sum_duplicates()
-    sparse = Sparse(as_array(name, rows.data), rows.indices, rows.indptr, matrix.shape[1])
-    sparse.compressed = rows
+        columns, starts = rows.indices, rows.indptr.astype(np.intp)
+    sparse = Sparse(as_array(name, rows.data[: len(columns)]), columns, starts, rows.shape[-1])
+    if rows.ndim == 2 and len(columns) == len(rows.indices):
+        sparse.compressed = rows
     return sparse
 
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bpnet._basics.types import Array
-from bpnet._data.arrays import Matrix, Sparse, describe, position
+from bpnet._data.arrays import Matrix, describe, position
+from bpnet._data.sparse import Sparse
 
 # Half a megabyte of float64, which stays in cache.
 _BLOCK_VALUES = 1 << 16
@@ -45,15 +46,24 @@ def prepare(rows: Array, scaling: Scaling | None, dtype: np.dtype[Any]) -> Array
     return rows.astype(dtype, copy=False)
 
 
-def _surely_good(
-    matrix: Sparse, scaling: Scaling | None, dtype: np.dtype[Any], low: float, high: float
-) -> bool:
-    """Look only at the stored values, and at what scaling makes of a zero."""
+def _doubtful_rows(
+    matrix: Sparse,
+    order: Array | None,
+    scaling: Scaling | None,
+    dtype: np.dtype[Any],
+    low: float,
+    high: float,
+) -> Array | None:
+    """Narrow `order` down by the stored values, and by what scaling makes of a zero."""
     at_columns = scaling and Scaling(scaling.mean[matrix.columns], scaling.scale[matrix.columns])
     with np.errstate(all="ignore"):
         stored = prepare(matrix.values, at_columns, dtype)
         zeros = prepare(np.zeros(1), scaling, dtype)
-    return all((np.isfinite(v) & (v >= low) & (v <= high)).all() for v in (stored, zeros))
+    bad, bad_zeros = (~(np.isfinite(v) & (v >= low) & (v <= high)) for v in (stored, zeros))
+    if bad_zeros.any():
+        return order
+    rows = np.unique(matrix.starts.searchsorted(np.flatnonzero(bad), "right") - 1)
+    return rows if order is None else order[np.isin(order, rows)]
 
 
 def check_rows(
@@ -70,8 +80,8 @@ def check_rows(
 
     `present` is a matrix that is zero for the values to pass over.
     """
-    if isinstance(matrix, Sparse) and _surely_good(matrix, scaling, dtype, low, high):
-        return
+    if isinstance(matrix, Sparse):
+        order = _doubtful_rows(matrix, order, scaling, dtype, low, high)
     for block in blocks(matrix, order):
         given = matrix[block]
         with np.errstate(over="ignore"):

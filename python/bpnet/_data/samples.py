@@ -13,9 +13,10 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from bpnet._basics.types import Array, Data
-from bpnet._data.arrays import Matrix, Sparse, as_array, as_matrix, contiguous, position
+from bpnet._data.arrays import Matrix, as_array, as_matrix, as_sparse, position
 from bpnet._data.names import Names, check_names, row_names, table_names
 from bpnet._data.rows import Scaling, blocks, check_rows
+from bpnet._data.sparse import Reach, Sparse, contiguous
 
 # How far a row of probabilities may miss a sum of 1, as after rounding to a few digits.
 SUM_TOLERANCE = 1e-3
@@ -58,6 +59,7 @@ class Samples(NamedTuple):
     input_names: Names = None
     output_names: Names = None
     output_weights: Array | None = None  # float64, rows × outputs; `weights` has their means
+    reach: Reach | None = None  # set once a transaction covers only so much
 
     @property
     def rows(self) -> int:
@@ -270,7 +272,7 @@ def as_row(name: str, data: Data, *widths: int) -> Array:
 
 def as_input_row(schema: Schema, input: Data) -> Matrix:
     if hasattr(input, "tocsr") and input.shape in ((1, width := schema.inputs_count), (width,)):
-        return as_matrix("input", input.reshape(1, width))
+        return as_sparse("input", input)
     check_names(schema.input_names, row_names(input))
     return as_row("input", input, schema.inputs_count)
 

@@ -8,18 +8,16 @@ import numpy as np
 
 from bpnet._basics.settings import count
 from bpnet._basics.types import Array
-from bpnet._data.arrays import Matrix, Sparse, as_array
+from bpnet._data.arrays import Matrix, as_array
 from bpnet._data.rows import blocks
+from bpnet._data.sparse import Sparse
 
 
 def take_rows(matrix: Matrix, rows: slice | Array) -> Matrix:
     """Like indexing, but sparse rows stay sparse."""
     if not isinstance(matrix, Sparse):
         return matrix[rows]
-    firsts = matrix.starts[:-1][rows]
-    lengths = matrix.starts[1:][rows] - firsts
-    starts = np.concatenate([np.zeros(1, np.intp), lengths.cumsum()])
-    entries = np.arange(starts[-1]) + np.repeat(firsts - starts[:-1], lengths)
+    entries, starts = matrix.entries(rows)
     return Sparse(matrix.values[entries], matrix.columns[entries], starts, matrix.shape[1])
 
 

@@ -15,6 +15,7 @@ from bpnet._basics.types import Array
 from bpnet._data.arrays import Matrix
 from bpnet._data.rows import Scaling
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Reach, Sparse
 from bpnet._kernels.layout import LayerPlan
 from bpnet._parts.losses import Objective
 
@@ -57,6 +58,7 @@ class Rule(NamedTuple):
     uncorrected_epsilon: bool = False  # Adam adds it before the bias correction
     l2_over_weight: bool = False  # l2 is divided by each batch's total weight
     reports_batches: bool = False  # see Engine.learn_batches
+    lazy: bool = False  # a step skips the inputs for which its sparse rows store nothing
 
 
 class Engine(Protocol):
@@ -66,10 +68,24 @@ class Engine(Protocol):
     `updates`, `gradient` and each array in `memory` are laid out like the parameters. A
     training call returns NaN for bad data or a divergence, and may by then have changed any
     buffer.
+
+    Given a `reach`, the first layer's steps cost only the stored values of sparse rows. The
+    engine then changes and checks no weights or state of inputs that are out of reach.
     """
+
+    @property
+    def skips_zeros(self) -> bool:
+        """Whether it can be given a `reach`."""
+
+    @property
+    def shifts_inputs(self) -> bool:
+        """Whether the input scaling has a mean that is not zero."""
 
     def compute_row(self, x: object) -> Array | None:
         """Compute and trace one sample; None if `x` is not a plain, finite vector."""
+
+    def compute_sparse_row(self, x: Sparse) -> Array | None:
+        """The same for a sparse matrix of one row."""
 
     def compute(self, inputs: Matrix, outputs: Array) -> bool:
         """Fill `outputs`; False if some input may not be finite."""
@@ -109,6 +125,7 @@ class Engine(Protocol):
         errors: Array,
         updates: Array,
         form: str,
+        reach: Reach | None = None,
     ) -> tuple[float, tuple[str, ...]]:
         """Take all four steps for each sample. Return the summed loss, and each layer's form.
 
@@ -122,6 +139,7 @@ class Engine(Protocol):
         rule: Rule,
         steps: int,
         memory: Array,
+        reach: Reach | None = None,
     ) -> tuple[float, int, float, float]:
         """Take a step for each batch, after `steps` earlier ones.
 

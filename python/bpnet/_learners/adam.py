@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from bpnet._basics.settings import Setting, number
+from bpnet._basics.settings import Setting, flag, number
 from bpnet._basics.types import Array, Seed
 from bpnet._files.registry import register
 from bpnet._kernels.interface import Rule
@@ -43,6 +43,10 @@ class AdamLearning(MiniBatchTeacher):
     input_l1 : float, default 0
         After each step, the first layer's weights move towards zero by the rate times this,
         and stop there. Useless inputs then drop out.
+    lazy : bool, default False
+        With sparse inputs, a step leaves alone the first layer's weights and moments for every
+        column that its batch does not store, as ``torch.optim.SparseAdam`` does. A step then
+        costs the stored values and not the width. Dense inputs are not affected.
     loss : loss, optional
     seed : int or numpy.random.Generator, optional
         Decides which outputs are dropped.
@@ -62,6 +66,7 @@ class AdamLearning(MiniBatchTeacher):
     beta2 = Setting(number, 0, 1, "[)")
     epsilon = Setting(number, 0, math.inf, "()")
     weight_decay = Setting(number, 0)
+    lazy = Setting(flag)
     _arrays = ("mean", "mean_square")
 
     def __init__(
@@ -78,6 +83,7 @@ class AdamLearning(MiniBatchTeacher):
         dropout: float = 0,
         clip_norm: float | None = None,
         input_l1: float = 0,
+        lazy: bool = False,
         loss: AnyLoss | None = None,
         seed: Seed = None,
     ) -> None:
@@ -94,6 +100,7 @@ class AdamLearning(MiniBatchTeacher):
             dropout=dropout,
             clip_norm=clip_norm,
             input_l1=input_l1,
+            lazy=lazy,
         )
 
     def _rule(self) -> Rule:
@@ -104,6 +111,7 @@ class AdamLearning(MiniBatchTeacher):
             beta2=self.beta2,
             epsilon=self.epsilon,
             weight_decay=self.weight_decay,
+            lazy=self.lazy,
         )
 
 

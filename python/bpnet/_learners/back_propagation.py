@@ -94,7 +94,8 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
     @property
     def weights_updates(self) -> tuple[Array, ...]:
         """Each layer's ΔW, shaped like its weights. Live."""
-        return tuple(plan.weights(self._memory.values) for plan in self._state.layout.plans)
+        updates = self._memory.lend()
+        return tuple(plan.weights(updates) for plan in self._state.layout.plans)
 
     @property
     def thresholds_updates(self) -> tuple[Array, ...]:
@@ -140,7 +141,12 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         row = as_input_row(state.schema, input)
         check_inputs(state.schema, row)
         arguments = row[:][0], self.learning_rate, self._momentum, memory.errors, memory.values
-        self._take(lambda: state.engine.calculate_updates(*arguments), memory.values)
+
+        def step() -> None:
+            memory.may_move = None
+            state.engine.calculate_updates(*arguments)
+
+        self._take(step, memory.values)
 
     def update_network(self) -> None:
         """Take the third step: add the updates to the weights and thresholds."""

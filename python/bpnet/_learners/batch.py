@@ -12,8 +12,10 @@ from bpnet._basics.settings import Setting, count, number
 from bpnet._basics.types import Data, Seed
 from bpnet._data.arrays import as_finite
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Reach, Sparse
 from bpnet._kernels.interface import Rule
 from bpnet._learners.memory import Memory
+from bpnet._learners.reach import choose_reach
 from bpnet._learners.teacher import TeacherWithLoss
 from bpnet._parts.losses import Objective
 
@@ -56,6 +58,9 @@ class BatchTeacher(TeacherWithLoss):
 
         state.guard.transaction(work, self._owners)
 
+    def _reach(self, samples: Samples) -> Reach | None:
+        return choose_reach(self._state, samples, self._rule(), self._sparse_form)
+
     def _learn(self, samples: Samples, objective: Objective) -> float:
         return self._learn_batches(samples, objective, self._rule())[0]
 
@@ -63,9 +68,11 @@ class BatchTeacher(TeacherWithLoss):
         self, samples: Samples, objective: Objective, rule: Rule
     ) -> tuple[float, float, float]:
         """Return the summed loss, and the two sums that a rule's `reports_batches` asks for."""
-        memory = self._memory
+        memory, reach = self._memory, None
+        if type(samples.inputs) is Sparse:
+            reach = samples.reach or self._reach(samples)
         error, steps, mean_losses, penalties = self._state.engine.learn_batches(
-            samples, objective, rule, memory["steps"], memory.values
+            samples, objective, rule, memory["steps"], memory.values, reach
         )
         memory.update(steps=steps)
         return error, mean_losses, penalties

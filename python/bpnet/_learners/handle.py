@@ -12,8 +12,8 @@ import numpy as np
 
 from bpnet._basics.errors import diverged
 from bpnet._basics.types import Array, Data
-from bpnet._data.arrays import Sparse
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Sparse
 from bpnet._files.registry import name_of
 from bpnet._kernels.interface import Rule
 from bpnet._kernels.lanes import SampleRule

@@ -24,8 +24,13 @@ class Memory:
         self._first_values = dict.fromkeys(arrays, 0.0)
         self._first_numbers = numbers
         self.values = state.layout.zeros(len(arrays) * state.layout.size)  # one after another
-        self.buffers = [self.values]
+        self.arrays = tuple(self.values.reshape(len(arrays), state.layout.size))
+        self.others: tuple[Array, ...] = ()  # buffers that are laid out in another way
         self.record: dict[str, Any] = numbers
+
+    @property
+    def buffers(self) -> tuple[Array, ...]:
+        return (self.values,)
 
     def __getitem__(self, name: str) -> Any:
         return self.record[name]
@@ -34,8 +39,7 @@ class Memory:
         self.record = self.record | changes
 
     def _arrays(self) -> dict[str, Array]:
-        rows = self.values.reshape(-1, self._state.layout.size)
-        return dict(zip(self._first_values, rows, strict=True))
+        return dict(zip(self._first_values, self.arrays, strict=True))
 
     def first_value(self, array: str) -> float:
         return self._first_values[array]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,9 @@ from bpnet._basics.settings import Setting, number
 from bpnet._basics.types import Array, Data
 from bpnet._data.arrays import as_finite
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Reach, Sparse
 from bpnet._learners.memory import Memory
+from bpnet._learners.reach import by_input, choose_reach
 from bpnet._learners.teacher import Learn, Teacher
 from bpnet._model.network import ActivationNetwork
 from bpnet._model.state import ModelState
@@ -20,12 +24,46 @@ from bpnet._parts.objectives import AnyLoss
 
 
 class StepMemory(Memory):
-    """The last sample's updates ΔW and errors δ."""
+    """The last sample's updates ΔW and errors δ.
+
+    A call on sparse rows must reach every input whose ΔW is not zero. To spare it a search, the
+    last such call leaves a list in `may_move`. Whatever else may write ΔW sets that to None.
+    """
 
     def __init__(self, state: ModelState) -> None:
         super().__init__(state, ("updates",))
         self.errors = state.layout.zeros(state.layout.trace_size)
-        self.buffers.append(self.errors)
+        self.others = (self.errors,)
+        self.may_move: Array | None = np.empty(0, np.intp)
+        self._lent: Callable[[], Array | None] = lambda: None
+
+    @property
+    def buffers(self) -> tuple[Array, ...]:
+        self.may_move = None
+        return self.values, self.errors
+
+    def lend(self) -> Array:
+        """Return ΔW for a user, who may write to it for as long as any view of it lives."""
+        lent = self._lent()
+        if lent is None:
+            lent = np.asarray(self.values.data)  # its views keep it alive, and not just `values`
+            self._lent = weakref.ref(lent)
+        self.may_move = None
+        return lent
+
+    def note_reach(self, reach: Reach | None) -> None:
+        if reach is None or self._lent() is not None:
+            self.may_move = None
+        elif not self._state.layout.frozen[0]:
+            self.may_move = reach.inputs
+
+    def moving(self) -> Array:
+        """Return the inputs whose ΔW is not zero."""
+        plan = self._state.layout.plans[0]
+        updates, inputs = by_input(plan, self.values)[: plan.inputs], self.may_move
+        if inputs is None:
+            return np.flatnonzero(updates.any(axis=1))
+        return np.asarray(inputs[updates[inputs].any(axis=1)])
 
     def deltas(self) -> list[Array]:
         return [plan.traced_sums(self.errors) for plan in self._state.layout.plans]
@@ -34,6 +72,7 @@ class StepMemory(Memory):
         return super().describe() | {"errors": np.concatenate(self.deltas())}
 
     def load(self, described: dict[str, Any]) -> None:
+        self.may_move = None
         super().load(described)
         views = self.deltas()
         ends = np.cumsum([len(view) for view in views])
@@ -80,6 +119,7 @@ class PerSampleTeacher(Teacher):
                 memory.values,
             )
             if error is not None:
+                memory.may_move = None
                 if not state.learned:
                     state.mark_learned()
                 return error
@@ -100,13 +140,21 @@ class PerSampleTeacher(Teacher):
     def _learn_plainly(self, samples: Samples, objective: Objective) -> float:
         return self._learn_in_form(samples, objective, "plain")
 
+    def _reach(self, samples: Samples) -> Reach | None:
+        wanted = "whole" if self._form == "plain" else self._sparse_form
+        return choose_reach(self._state, samples, None, wanted, self._memory.moving)
+
     def _learn_in_form(self, samples: Samples, objective: Objective, form: str) -> float:
+        reach = None
+        if type(samples.inputs) is Sparse and (reach := samples.reach or self._reach(samples)):
+            form = "one_pass" if form == "plain" else form  # the plain steps take dense rows
         samples, memory = self._without_weightless(samples, objective), self._memory
         if samples.rows == 0:
             return 0.0
+        memory.note_reach(reach)
         rates = self.learning_rate, self._momentum
         error, self._forms_run = self._state.engine.learn_rows(
-            samples, objective, *rates, memory.errors, memory.values, form
+            samples, objective, *rates, memory.errors, memory.values, form, reach
         )
         return error
 

@@ -11,8 +11,9 @@ import numpy as np
 from bpnet._basics.errors import DivergenceError
 from bpnet._basics.settings import Setting, count
 from bpnet._basics.types import Array, Data, Seed
-from bpnet._data.arrays import Matrix, Sparse
+from bpnet._data.arrays import Matrix
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Sparse
 from bpnet._data.stores import take_rows
 from bpnet._files.registry import register
 from bpnet._learners.handle import Handle

@@ -10,11 +10,15 @@ from typing import Any, ClassVar, TypeAlias
 from bpnet._basics.errors import diverged
 from bpnet._basics.types import Data
 from bpnet._data.samples import Samples, as_sample, as_samples
+from bpnet._data.sparse import Reach, Sparse
 from bpnet._learners.criterion import Criterion
 from bpnet._learners.memory import Memory
 from bpnet._learners.persistent import PersistentLearner
+from bpnet._learners.reach import owners_within
+from bpnet._model.computing import trace_sample
 from bpnet._model.network import ActivationNetwork, state_of
 from bpnet._model.state import ModelState
+from bpnet._model.transaction import Restorable
 from bpnet._parts.losses import Objective
 from bpnet._parts.objectives import AnyLoss
 
@@ -28,6 +32,8 @@ class Teacher(PersistentLearner, ABC):
     __slots__ = ("_criterion", "_owners")
     # Whether an epoch is one update, from all its rows.
     _full_batch: ClassVar[bool] = False
+    # Tests and benchmarks force the form of a sparse first layer through this.
+    _sparse_form = "auto"
 
     def __init__(self, network: ActivationNetwork, loss: AnyLoss | None) -> None:
         self._network, self._state = network, state_of(network)
@@ -103,29 +109,43 @@ class Teacher(PersistentLearner, ABC):
         """Whether a user's code runs between the rule's steps, where it may copy the model."""
         return False
 
+    def _reach(self, samples: Samples) -> Reach | None:
+        """Return what `_learn` may change for these sparse rows; None for everything."""
+        return None
+
     # The transactions around it.
 
     def _objective(self) -> Objective:
         return self._criterion.objective()
 
     def _epoch(self, samples: Samples, learn: Learn | None = None) -> float:
-        return self._state.guard.transaction(
-            lambda: self._learn_or_raise(samples, learn or self._learn),
-            self._owners,
-            self._calls_user_code(),
-        )
+        return self._all_or_nothing(samples, learn or self._learn)
+
+    def _all_or_nothing(self, samples: Samples, learn: Learn, *others: Restorable) -> float:
+        """Learn in a transaction, which copies no more than the samples can change."""
+        guard, owners, stays_whole = self._state.guard, self._owners, self._calls_user_code()
+        with guard.in_turn():
+            if (
+                type(samples.inputs) is Sparse
+                and not stays_whole
+                and (reach := self._reach(samples))
+            ):
+                samples = samples._replace(reach=reach)
+                owners = owners_within(reach, self._state, self._memory)
+            return guard.transaction(
+                lambda: self._learn_or_raise(samples, learn), owners + others, stays_whole
+            )
 
     def _run(self, input: Data, target: Data, learn: Learn, weight: Data = None) -> float:
         """Learn from one sample, and leave its output from before the update in the network."""
         state = self._state
         sample = as_sample(state.schema, self._objective(), input, target, weight)
 
-        def work() -> float:
-            state.engine.compute_row(sample.inputs[:][0])
-            return self._learn_or_raise(sample, learn)
+        def trace_and_learn(sample: Samples, objective: Objective) -> float:
+            trace_sample(state.engine, sample.inputs)
+            return learn(sample, objective)
 
-        owners = *self._owners, state.traces.own()
-        return state.guard.transaction(work, owners, self._calls_user_code())
+        return self._all_or_nothing(sample, trace_and_learn, state.traces.own())
 
     def _learn_or_raise(self, samples: Samples, learn: Learn) -> float:
         state, objective = self._state, self._objective()

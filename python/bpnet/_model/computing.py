@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from bpnet._basics.types import Array, Data
-from bpnet._data.arrays import Matrix, Sparse, as_matrix
+from bpnet._data.arrays import Matrix, as_matrix, as_sparse
 from bpnet._data.names import check_names, column_names, row_names
 from bpnet._data.rows import check_rows
 from bpnet._data.samples import Schema, wrong_shape
+from bpnet._data.sparse import Sparse
 from bpnet._kernels.interface import Engine
 
 
@@ -28,14 +29,24 @@ def check_inputs(schema: Schema, rows: Matrix) -> None:
     check_rows("x", rows, None, schema.input_scaling, schema.dtype)
 
 
+def trace_sample(engine: Engine, row: Matrix) -> Array | None:
+    """Compute a matrix of one row, and keep its trace; None if it is not finite."""
+    return engine.compute_sparse_row(row) if isinstance(row, Sparse) else engine.compute_row(row[0])
+
+
+def compute_sample(engine: Engine, schema: Schema, row: Matrix) -> Array:
+    if (output := trace_sample(engine, row)) is None:
+        check_inputs(schema, row)
+        raise ValueError("x changed while it was being read")
+    return output
+
+
 def compute(engine: Engine, schema: Schema, x: Data) -> Array:
+    if hasattr(x, "tocsr") and x.shape == (schema.inputs_count,):
+        return compute_sample(engine, schema, as_sparse("x", x))
     inputs = as_vector_or_rows(schema, x)
     if inputs.ndim == 1 and not isinstance(inputs, Sparse):
-        output = engine.compute_row(inputs)
-        if output is not None:
-            return output
-        check_inputs(schema, inputs[None])
-        raise ValueError("x changed while it was being read")
+        return compute_sample(engine, schema, inputs[None])
     outputs = np.empty((len(inputs), schema.outputs_count), schema.dtype)
     if not engine.compute(inputs, outputs):
         check_inputs(schema, inputs)

@@ -87,15 +87,20 @@ class Guard:
         self._open: tuple[tuple[int, Snapshot, bool], ...] = ()
         _guards.add(self)
 
+    def in_turn(self) -> threading.RLock:
+        """Return the lock, once any thread that is waiting to read has had it."""
+        under_way = self._open
+        if not (under_way and under_way[0][0] == threading.get_ident()):
+            with self._queue:
+                pass
+        return self.lock
+
     def transaction(
         self, work: Callable[[], T], owners: Sequence[Restorable], stays_whole: bool = False
     ) -> T:
         """Take the lock, run `work`, and restore `owners` if it raises."""
-        thread, under_way = threading.get_ident(), self._open
-        if not (under_way and under_way[0][0] == thread):
-            with self._queue:
-                pass
-        with self.lock:
+        with self.in_turn():
+            thread = threading.get_ident()
             outer, snapshot = self._open, Snapshot(owners)
             try:  # not `finally`, which Ctrl-C could interrupt before it did anything
                 self._open = (*outer, (thread, snapshot, stays_whole))

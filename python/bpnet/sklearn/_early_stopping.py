@@ -10,8 +10,8 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 from bpnet._basics.types import Array
-from bpnet._data.arrays import Sparse
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Sparse
 from bpnet._learners.handle import Handle
 from bpnet._training.validation import Validation
 from bpnet.sklearn._losses import Reporter

@@ -170,8 +170,8 @@ cdef inline outlined update_stored(
 cdef inline bint has_come_to_rest(const Deferred* d, intp input) noexcept nogil:
     """Whether an input's ΔW is so small that it can never move a weight again."""
     cdef const SparseLayer* s = d.layer
-    cdef intp i, at = input * s.input_step
-    for i in range(s.layer.sums):
+    cdef intp at = input * s.input_step
+    for _ in range(s.layer.sums):
         if not fabs(d.velocity[at]) <= REAL_EPSILON * REAL_EPSILON * fabs(s.weights.values[at]):
             return False
         at += s.sum_step

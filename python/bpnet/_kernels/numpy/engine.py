@@ -11,6 +11,7 @@ from bpnet._basics.types import Array
 from bpnet._data.arrays import Matrix
 from bpnet._data.rows import spans
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Reach, Sparse
 from bpnet._kernels.interface import Rule
 from bpnet._kernels.numpy.dropout import dropout_mask
 from bpnet._kernels.numpy.passes import Errors, Signal
@@ -81,7 +82,16 @@ class NumpyEngine(PerSampleEngine):
             for index, plan in enumerate(self._model.plans[:-1] if rule.dropout else ())
         ]
 
-    def _descend(self, rule: Rule, step: int, gradient: Array, memory: Array, l2: float) -> None:
+    def _descend(
+        self,
+        rule: Rule,
+        step: int,
+        gradient: Array,
+        memory: Array,
+        l2: float,
+        lazily: Array | None = None,
+    ) -> None:
+        """`lazily` lists the only inputs whose weights step, if the others are skipped."""
         parameters = self._model.parameters
         arrays = memory.reshape(-1, len(parameters))
         blocks = [block for plan in self._model.plans for block in plan.blocks if block.learns]
@@ -89,11 +99,19 @@ class NumpyEngine(PerSampleEngine):
             norm = math.sqrt(sum(np.square(gradient[b.span], dtype=float).sum() for b in blocks))
             gradient = gradient * min(1, rule.clip_norm / (norm + 1e-6))
         for block in blocks:
-            w, g = parameters[block.span], gradient[block.span]
+            is_first = block is self._model.plans[0].blocks[0]
             penalty, decay = (l2, rule.weight_decay) if block.decays else (0.0, 0.0)
-            rule.move(rule, step, w, g + penalty * w, list(arrays[:, block.span]), decay)
-            if rule.input_l1 and block is self._model.plans[0].blocks[0]:
+            at: slice | Array = block.span
+            own = rule
+            if is_first and lazily is not None:
+                at = block.view(np.arange(len(parameters)))[:, lazily]
+                own = rule._replace(uncorrected_epsilon=True)  # as in PyTorch's SparseAdam
+            w, state = parameters[at], arrays[:, at]
+            own.move(own, step, w, gradient[at] + penalty * w, list(state), decay)
+            if rule.input_l1 and is_first:
                 w -= np.clip(w, -rule.rate * rule.input_l1, rule.rate * rule.input_l1)
+            if not isinstance(at, slice):
+                parameters[at], arrays[:, at] = w, state
 
     @quiet
     def step(self, gradient: Array, rule: Rule, time: int, memory: Array) -> bool:
@@ -102,7 +120,13 @@ class NumpyEngine(PerSampleEngine):
 
     @quiet
     def learn_batches(
-        self, samples: Samples, objective: Objective, rule: Rule, steps: int, memory: Array
+        self,
+        samples: Samples,
+        objective: Objective,
+        rule: Rule,
+        steps: int,
+        memory: Array,
+        reach: Reach | None = None,
     ) -> tuple[float, int, float, float]:
         error = losses = penalties = 0.0
         try:
@@ -122,7 +146,8 @@ class NumpyEngine(PerSampleEngine):
                     losses += done * loss
                     penalties += done * l2 * squares / 2
                 steps += 1
-                self._descend(rule, steps, gradient, memory, l2)
+                lazily = _stored_columns(samples, batch) if rule.lazy else None
+                self._descend(rule, steps, gradient, memory, l2, lazily)
         except Refused:
             error = math.nan
         return self._unless_diverged(error, memory), steps, losses, penalties
@@ -164,6 +189,16 @@ class NumpyEngine(PerSampleEngine):
                 columns += [e * b.learns for b, e in zip(plan.blocks[1:], errors, strict=True)]
             jacobian[output :: targets.shape[1]] = roots[:, [output]] * np.hstack(columns)
         return bool(np.isfinite(residuals).all())
+
+
+def _stored_columns(samples: Samples, batch: slice | Array) -> Array | None:
+    """Return the columns that a batch's rows of some weight store; None for dense rows."""
+    if not isinstance(samples.inputs, Sparse):
+        return None
+    rows = np.arange(batch.start, batch.stop) if isinstance(batch, slice) else batch
+    if samples.weights is not None:
+        rows = rows[samples.weights[rows] > 0]
+    return np.unique(samples.inputs.columns[samples.inputs.entries(rows)[0]])
 
 
 def _weight(samples: Samples, batch: slice | Array) -> float:

@@ -9,6 +9,7 @@ import numpy as np
 
 from bpnet._basics.types import Array
 from bpnet._data.samples import Samples
+from bpnet._data.sparse import Reach, Sparse
 from bpnet._kernels.interface import Model
 from bpnet._kernels.numpy.passes import Passes, Signal
 from bpnet._kernels.numpy.source import Refused, Source, in_range
@@ -19,9 +20,12 @@ quiet = np.errstate(all="ignore")
 
 
 class PerSampleEngine:
+    skips_zeros = False
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._dtype = model.parameters.dtype
+        self.shifts_inputs = bool(model.input_scaling and model.input_scaling.mean.any())
         self._passes = Passes(model)
         self._source = Source(model)
         # Each layer's blocks in one piece, which spares NumPy a call for each.
@@ -97,6 +101,9 @@ class PerSampleEngine:
         self._publish(signals)
         return self._source.outputs(signals[-1].y)
 
+    def compute_sparse_row(self, x: Sparse) -> Array | None:
+        return self.compute_row(x[:][0])
+
     @quiet
     def calculate_error(self, sample: Samples, objective: Objective, errors: Array) -> float:
         try:
@@ -154,6 +161,7 @@ class PerSampleEngine:
         errors: Array,
         updates: Array,
         form: str,
+        reach: Reach | None = None,
     ) -> tuple[float, tuple[str, ...]]:
         error = 0.0
         try:
