@@ -3,7 +3,7 @@
 from bpcore.batch.chunk cimport Chunk, Span, inputs_of, signals_of
 from bpcore.batch.precision cimport is_rounded
 from bpcore.batch.sparse cimport sparse_sums_of_rows
-from bpcore.batch.workspace cimport ROWS_TO_TRANSPOSE, Workspace, transposed_inputs
+from bpcore.batch.workspace cimport Workspace, transposed_inputs, transposes
 from bpcore.data.source cimport gather
 from bpcore.linalg.matmul cimport Product, matmul
 from bpcore.linalg.matmul_transposed cimport TransposedProduct, matmul_transposed
@@ -111,7 +111,7 @@ cdef inline void back_propagate_rows(
         matmul_rounded(deltas, &chunk.rounded[index].backward, NULL, errors, workspace)
     elif layer.by_neuron:
         matmul(&product)
-    elif chunk.rows < ROWS_TO_TRANSPOSE:
+    elif not transposes(layer, chunk.rows):
         matmul_transposed(TransposedProduct(weights, deltas, NULL, errors.values, 1, errors.stride))
     else:
         step = transposed_inputs(layer)

@@ -7,11 +7,13 @@ from bpcore.linalg.matmul cimport TILE_COLUMNS
 from bpcore.linalg.packing cimport pairs_in
 from bpcore.model.network cimport Layer
 from bpcore.runtime.arena cimport allocate
-from bpcore.simd.vector cimport LINE, intp, padded, padded_stride, real
+from bpcore.simd.vector cimport LANES, LINE, intp, padded, padded_stride, real
 
 cdef enum:
     # With fewer rows than this, transposing W costs more than dot products lose.
     ROWS_TO_TRANSPOSE = 16
+    # The same for a layer with so few neurons that its dot products fill only one vector.
+    ROWS_TO_TRANSPOSE_NARROW = 6
     # A transposed piece of W stays in the L2 cache, beside the errors that it multiplies.
     TRANSPOSED_VALUES = 64 * 1024 // 64 * LINE
 
@@ -20,6 +22,13 @@ cdef struct Workspace:
     real* a  # the left-hand operand, in bfloat16
     real* b  # the right-hand one: transposed weights, or a gradient's signals in bfloat16
     SparseRow row, coming  # if the inputs are sparse
+
+
+cdef inline bint transposes(const Layer* layer, intp rows) noexcept nogil:
+    """Whether the backward pass multiplies by a transposed copy of W."""
+    if layer.by_neuron:
+        return False
+    return rows >= ROWS_TO_TRANSPOSE or layer.sums <= LANES and rows >= ROWS_TO_TRANSPOSE_NARROW
 
 
 cdef inline intp transposed_inputs(const Layer* layer) noexcept nogil:
@@ -42,7 +51,7 @@ cdef inline int open_workspace(
             if learns:
                 a_size = max(a_size, pairs_in(rows) * (padded(width) + LINE))
                 b_size = max(b_size, pairs_in(rows) * padded_stride(layer.columns))
-        elif index >= first_backward and rows >= ROWS_TO_TRANSPOSE and not layer.by_neuron:
+        elif index >= first_backward and transposes(layer, rows):
             b_size = max(b_size, padded(layer.sums) * padded_stride(transposed_inputs(layer)))
     workspace.a = allocate(&chunk.call.arena, a_size)
     workspace.b = allocate(&chunk.call.arena, b_size)

@@ -6,6 +6,7 @@ from bpcore import cpu
 
 cimport cython
 cimport numpy as cnp
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from cpython.pystate cimport PyThreadState
 from cpython.unicode cimport PyUnicode_AsUTF8
 from libc.math cimport NAN
@@ -82,8 +83,9 @@ cdef class Engine:
     # Reading these from Python would take as long as a tiny network's sample does. Threads
     # share them in critical sections. Freeing an object may suspend one, so it is done outside.
     cdef Trace last_trace
-    cdef object last_objective
+    cdef object last_objective, last_rule
     cdef Objective objective
+    cdef Rule rule
 
     def __cinit__(self, model):
         self.model = model
@@ -108,6 +110,15 @@ cdef class Engine:
             self.objective = read
             self.last_objective, objective = objective, self.last_objective
         return read
+
+    cdef Rule read_rule(self, given, intp samples) except *:
+        """Whoever learns holds the model's lock, so this needs no critical section."""
+        if given is not self.last_rule or given is None:
+            self.rule = as_rule(given, PY_SSIZE_T_MAX)
+            self.last_rule = given
+        cdef Rule rule = self.rule
+        rule.batch_size = min(rule.batch_size, samples)
+        return rule
 
     # One sample.
 
@@ -390,7 +401,7 @@ cdef class Engine:
         cdef Objective wanted = self.read_objective(objective)
         cdef Samples rows = self.read_samples(samples, &wanted)
         cdef UsersLoss users_loss = attach_users_loss(&wanted, objective, target_columns(&rows))
-        cdef Rule settings = as_rule(rule, rows.count)
+        cdef Rule settings = self.read_rule(rule, rows.count)
         cdef intp arrays = settings.optimizer.state_arrays
         cdef real* state = reals_of(memory, max(1, arrays) * self.network.buffer_size)
         cdef Totals totals = Totals(0, steps, 0, 0)
@@ -414,7 +425,7 @@ cdef class Engine:
             scope.close()
 
     def step(self, gradient, rule, int64_t time, memory):
-        cdef Rule settings = as_rule(rule, 1)
+        cdef Rule settings = self.read_rule(rule, 1)
         cdef intp size = self.network.buffer_size, arrays = settings.optimizer.state_arrays
         cdef real* values = reals_of(gradient, size)
         cdef real* state = reals_of(memory, max(1, arrays) * size)
