@@ -218,6 +218,17 @@ def as_samples(
     sample_weight: Data = None,
     order: Data = None,
 ) -> Samples:
+    # The usual case, in which the checks below would take longer than a small epoch.
+    if (
+        type(inputs) is type(targets) is np.ndarray
+        and sample_weight is order is None
+        and len(shape := inputs.shape) == 2
+        and shape[0] > 0
+        and shape[1] == schema.inputs_count
+        and targets.shape == (shape[0], schema.outputs_count)
+        and inputs.dtype.kind == targets.dtype.kind == "f"
+    ):
+        return Samples(inputs, targets, None, None, None)
     names = table_names(schema.input_names, inputs), target_names(schema, targets)
     matrix, outputs = as_inputs(inputs, schema.inputs_count), schema.outputs_count
     rows = len(matrix)
@@ -288,5 +299,12 @@ def as_target_row(schema: Schema, rules: TargetRules, target: Data) -> Array:
 def as_sample(
     schema: Schema, rules: TargetRules, input: Data, target: Data, weight: Data = None
 ) -> Samples:
+    if (
+        type(input) is type(target) is np.ndarray
+        and input.shape == (schema.inputs_count,)
+        and target.shape == (schema.outputs_count,)
+        and input.dtype.kind == target.dtype.kind == "f"
+    ):
+        return as_samples(schema, rules, input[None], target[None], weight)
     row = as_input_row(schema, input)
     return as_samples(schema, rules, row, as_target_row(schema, rules, target), weight)

@@ -103,7 +103,7 @@ class AdamLearning(MiniBatchTeacher):
             lazy=lazy,
         )
 
-    def _rule(self) -> Rule:
+    def _new_rule(self) -> Rule:
         return self._rule_with(
             "adam",
             _move,

@@ -178,8 +178,8 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
         return type(self) is not BackPropagationLearning and self._overrides("run", *_STEPS)
 
     def _learn(self, samples: Samples, objective: Objective) -> float:
-        if not self._calls_user_code():
-            return super()._learn(samples, objective)
+        if type(self) is BackPropagationLearning or not self._calls_user_code():
+            return self._learn_in_form(samples, objective, self._form)
         samples.check(self._state.schema, objective)
         samples, error = self._without_weightless(samples, objective), 0.0
         try:

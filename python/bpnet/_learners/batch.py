@@ -14,6 +14,7 @@ from bpnet._data.arrays import as_finite
 from bpnet._data.samples import Samples
 from bpnet._data.sparse import Reach, Sparse
 from bpnet._kernels.interface import Rule
+from bpnet._kernels.reordering import laid_out
 from bpnet._learners.memory import Memory
 from bpnet._learners.reach import choose_reach
 from bpnet._learners.teacher import TeacherWithLoss
@@ -23,11 +24,25 @@ from bpnet._parts.losses import Objective
 class BatchTeacher(TeacherWithLoss):
     """Runs a whole epoch of batches in the engine."""
 
-    __slots__ = ()
+    __slots__ = ("_last_rule",)
+    _last_rule: Rule | None
 
     @abstractmethod
+    def _new_rule(self) -> Rule: ...
+
     def _rule(self) -> Rule:
-        """Return the settings as the engines take them."""
+        """Return the settings as the engines take them. Building that costs a small epoch."""
+        rule = self._last_rule
+        if rule is None or rule.seed != self._memory.record.get("seed", 0):
+            rule = self._new_rule()
+            if type(self).__module__.startswith("bpnet."):  # a user's settings may be properties
+                self._last_rule = rule
+        return rule
+
+    def __setattr__(self, name: str, value: object) -> None:
+        super().__setattr__(name, value)
+        if name != "_last_rule":
+            self._last_rule = None
 
     def step(self, gradient: Data) -> None:
         """Apply one update from a mean gradient, such as ``network.backward`` leads to.
@@ -46,12 +61,12 @@ class BatchTeacher(TeacherWithLoss):
         array([1.9, 0.1])
         """
         state, memory, layout = self._state, self._memory, self._state.layout
-        values = layout.zeros(layout.size)
-        layout.unflatten(as_finite("gradient", gradient, (layout.count,), layout.dtype), values)
+        values = laid_out(layout, as_finite("gradient", gradient, (layout.count,), layout.dtype))
 
         def work() -> None:
-            memory.update(steps=memory["steps"] + 1)
-            if not state.engine.step(values, self._rule(), memory["steps"], memory.values):
+            time = memory.record["steps"] + 1
+            memory.record = {**memory.record, "steps": time}
+            if not state.engine.step(values, self._rule(), time, memory.values):
                 raise diverged()
             if not state.learned:
                 state.mark_learned()
@@ -72,9 +87,9 @@ class BatchTeacher(TeacherWithLoss):
         if type(samples.inputs) is Sparse:
             reach = samples.reach or self._reach(samples)
         error, steps, mean_losses, penalties = self._state.engine.learn_batches(
-            samples, objective, rule, memory["steps"], memory.values, reach
+            samples, objective, rule, memory.record["steps"], memory.values, reach
         )
-        memory.update(steps=steps)
+        memory.record = {**memory.record, "steps": steps}
         return error, mean_losses, penalties
 
 

@@ -81,7 +81,7 @@ class GradientDescentLearning(MiniBatchTeacher):
             input_l1=input_l1,
         )
 
-    def _rule(self) -> Rule:
+    def _new_rule(self) -> Rule:
         kind = "descent" if self.momentum == 0 else "nesterov" if self.nesterov else "momentum"
         return self._rule_with(kind, _move, momentum=self.momentum)
 

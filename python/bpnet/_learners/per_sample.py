@@ -34,6 +34,7 @@ class StepMemory(Memory):
         super().__init__(state, ("updates",))
         self.errors = state.layout.zeros(state.layout.trace_size)
         self.others = (self.errors,)
+        self.forms_run: tuple[str, ...] = ()  # by each layer, in the last call
         self.may_move: Array | None = np.empty(0, np.intp)
         self._lent: Callable[[], Array | None] = lambda: None
 
@@ -51,8 +52,8 @@ class StepMemory(Memory):
         self.may_move = None
         return lent
 
-    def note_reach(self, reach: Reach | None) -> None:
-        if reach is None or self._lent() is not None:
+    def note_reach(self, reach: Reach) -> None:
+        if self._lent() is not None:
             self.may_move = None
         elif not self._state.layout.frozen[0]:
             self.may_move = reach.inputs
@@ -88,7 +89,7 @@ class StepMemory(Memory):
 class PerSampleTeacher(Teacher):
     """Runs the classic steps in the engine."""
 
-    __slots__ = ("_forms_run", "_momentum")
+    __slots__ = ("_momentum",)
     learning_rate = Setting(number, 0, 1)
     _memory: StepMemory
     # Tests and benchmarks force each form through this, and `_forms_run` says which ones ran.
@@ -100,6 +101,10 @@ class PerSampleTeacher(Teacher):
         super().__init__(network, loss)
         self.learning_rate = learning_rate
         self._momentum = 0.0
+
+    @property
+    def _forms_run(self) -> tuple[str, ...]:
+        return self._memory.forms_run
 
     def _new_memory(self) -> StepMemory:
         return StepMemory(self._state)
@@ -127,7 +132,7 @@ class PerSampleTeacher(Teacher):
 
     def _epoch(self, samples: Samples, learn: Learn | None = None) -> float:
         try:
-            return super()._epoch(samples, learn)
+            return self._all_or_nothing(samples, learn or self._learn)
         except DivergenceError:
             if self._calls_user_code() or "blocked" not in self._forms_run:
                 raise
@@ -148,13 +153,18 @@ class PerSampleTeacher(Teacher):
         reach = None
         if type(samples.inputs) is Sparse and (reach := samples.reach or self._reach(samples)):
             form = "one_pass" if form == "plain" else form  # the plain steps take dense rows
-        samples, memory = self._without_weightless(samples, objective), self._memory
-        if samples.rows == 0:
-            return 0.0
-        memory.note_reach(reach)
-        rates = self.learning_rate, self._momentum
-        error, self._forms_run = self._state.engine.learn_rows(
-            samples, objective, *rates, memory.errors, memory.values, form, reach
+        if samples.weights is not None:
+            samples = self._without_weightless(samples, objective)
+            if samples.rows == 0:
+                return 0.0
+        memory = self._memory
+        if reach is None:
+            memory.may_move = None
+        else:
+            memory.note_reach(reach)
+        rate, momentum = self.learning_rate, self._momentum
+        error, memory.forms_run = self._state.engine.learn_rows(
+            samples, objective, rate, momentum, memory.errors, memory.values, form, reach
         )
         return error
 

@@ -65,7 +65,7 @@ class ResilientBackpropagationLearning(BatchTeacher):
     def _new_memory(self) -> Memory:
         return Memory(self._state, ("previous_gradient", "step_sizes"), steps=0)
 
-    def _rule(self) -> Rule:
+    def _new_rule(self) -> Rule:
         return Rule("rprop", _move, sys.maxsize)
 
     def _settings(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, TypeAlias
 
 from bpnet._basics.errors import diverged
@@ -124,17 +125,14 @@ class Teacher(PersistentLearner, ABC):
     def _all_or_nothing(self, samples: Samples, learn: Learn, *others: Restorable) -> float:
         """Learn in a transaction, which copies no more than the samples can change."""
         guard, owners, stays_whole = self._state.guard, self._owners, self._calls_user_code()
-        with guard.in_turn():
-            if (
-                type(samples.inputs) is Sparse
-                and not stays_whole
-                and (reach := self._reach(samples))
-            ):
-                samples = samples._replace(reach=reach)
+        if stays_whole or type(samples.inputs) is not Sparse:
+            work = partial(self._learn_or_raise, samples, learn)
+            return guard.transaction(work, owners + others, stays_whole)
+        with guard.in_turn():  # the reach depends on the state
+            if reach := self._reach(samples):
                 owners = owners_within(reach, self._state, self._memory)
-            return guard.transaction(
-                lambda: self._learn_or_raise(samples, learn), owners + others, stays_whole
-            )
+            work = partial(self._learn_or_raise, samples._replace(reach=reach), learn)
+            return guard.transaction(work, owners + others)
 
     def _run(self, input: Data, target: Data, learn: Learn, weight: Data = None) -> float:
         """Learn from one sample, and leave its output from before the update in the network."""
@@ -153,7 +151,8 @@ class Teacher(PersistentLearner, ABC):
         if not math.isfinite(error):
             samples.check(state.schema, objective)
             raise diverged()
-        state.note_learning(samples)
+        if samples.input_names or samples.output_names or not state.learned:
+            state.note_learning(samples)
         return error
 
 

@@ -11,6 +11,7 @@ from bpnet._basics.types import Array, Data
 from bpnet._data.arrays import as_array
 from bpnet._data.rows import check_rows
 from bpnet._data.samples import Samples, as_samples
+from bpnet._kernels.reordering import in_public_order
 from bpnet._model.computing import as_vector_or_rows, check_inputs
 from bpnet._model.state import ModelState
 from bpnet._parts.losses import GivenGradient, Objective
@@ -30,7 +31,7 @@ def loss_and_gradient(
     error = state.error(samples, objective, gradient)
     if not math.isfinite(error):
         raise DivergenceError(_OVERFLOW)
-    return error, layout.flatten(gradient)
+    return error, in_public_order(layout, gradient)
 
 
 def backward(state: ModelState, inputs: Data, output_gradients: Data) -> tuple[Array, Array]:
@@ -52,7 +53,7 @@ def backward(state: ModelState, inputs: Data, output_gradients: Data) -> tuple[A
         check_rows("output_gradients", given, None, None, schema.dtype)
         raise DivergenceError(_OVERFLOW)
     errors *= -1 if schema.input_scaling is None else -1 / schema.input_scaling.scale
-    return layout.flatten(gradient), errors.reshape(x.shape)
+    return in_public_order(layout, gradient), errors.reshape(x.shape)
 
 
 def jacobians(state: ModelState, x: Data) -> Array:

@@ -13,6 +13,8 @@ import numpy as np
 from bpnet._basics.types import Array
 
 T = TypeVar("T")
+# Buffers of fewer values are copied sooner one by one.
+_FEW_VALUES = 1 << 13
 
 
 class Restorable(Protocol):
@@ -42,21 +44,31 @@ class Buffers:
 class Snapshot:
     """A copy of some state at one moment."""
 
-    __slots__ = ("_owners", "_records", "_values")
+    __slots__ = ("_copies", "_owners", "_records")
 
     def __init__(self, owners: Sequence[Restorable]) -> None:
-        self._owners = owners
-        self._records = [owner.record for owner in owners]
-        # One allocation, which the allocator can hand out again without fresh pages.
-        self._values = np.concatenate([buffer for owner in owners for buffer in owner.buffers])
+        records: list[Any] = []
+        buffers: list[Array] = []
+        for owner in owners:
+            records.append(owner.record)
+            buffers += owner.buffers
+        self._owners, self._records = owners, records
+        if len(buffers[0]) < _FEW_VALUES:
+            self._copies = list(map(np.ndarray.copy, buffers))
+        else:  # one allocation, which the allocator can hand out again without fresh pages
+            self._copies = [np.concatenate(buffers)]
+
+    @property
+    def _values(self) -> Array:
+        return self._copies[0] if len(self._copies) == 1 else np.concatenate(self._copies)
 
     def restore(self, into: Sequence[Restorable] | None = None) -> None:
         """Put the state back, or into others of the same shapes. Views of it stay live."""
-        start = 0
+        start, values = 0, self._values
         for owner, record in zip(into or self._owners, self._records, strict=True):
             owner.record = record
             for buffer in owner.buffers:
-                buffer[...] = self._values[start : start + len(buffer)]
+                buffer[...] = values[start : start + len(buffer)]
                 start += len(buffer)
 
     def equals(self, other: Snapshot) -> bool:
@@ -75,22 +87,27 @@ class Snapshot:
 class Guard:
     """A model's lock. Whatever changes or copies the model goes through it."""
 
-    __slots__ = ("__weakref__", "_open", "_queue", "lock")
+    __slots__ = ("__weakref__", "_has_reader", "_open", "_queue", "lock")
 
     def __init__(self) -> None:
         self.lock = threading.RLock()
         # Python's locks are unfair: a thread that trains epoch after epoch would get this one back
         # before a waiting thread woke up. So whoever waits holds a second lock meanwhile.
         self._queue = threading.RLock()
+        self._has_reader = False  # whether that is held, which is quicker to ask
         # The transactions under way, outermost first: the thread, the snapshot, and whether the
         # model is whole at every point where Python code runs.
         self._open: tuple[tuple[int, Snapshot, bool], ...] = ()
         _guards.add(self)
 
+    def _is_ours(self) -> bool:
+        """Whether this thread has a transaction under way."""
+        under_way = self._open
+        return bool(under_way) and under_way[0][0] == threading.get_ident()
+
     def in_turn(self) -> threading.RLock:
         """Return the lock, once any thread that is waiting to read has had it."""
-        under_way = self._open
-        if not (under_way and under_way[0][0] == threading.get_ident()):
+        if self._has_reader and not self._is_ours():
             with self._queue:
                 pass
         return self.lock
@@ -100,24 +117,30 @@ class Guard:
     ) -> T:
         """Take the lock, run `work`, and restore `owners` if it raises."""
         with self.in_turn():
-            thread = threading.get_ident()
             outer, snapshot = self._open, Snapshot(owners)
             try:  # not `finally`, which Ctrl-C could interrupt before it did anything
-                self._open = (*outer, (thread, snapshot, stays_whole))
-                result = snapshot.unless_it_raises(work)
+                self._open = (*outer, (threading.get_ident(), snapshot, stays_whole))
+                result = work()
                 self._open = outer
                 return result
             except BaseException:
-                self._open = outer
+                try:
+                    snapshot.restore()
+                finally:
+                    self._open = outer
                 raise
 
     def read(self, look: Callable[[], T]) -> T:
         """Run `look` between changes, so that all it sees is of one moment."""
-        under_way = self._open
-        if not (under_way and under_way[0][0] == threading.get_ident()):
-            with self._queue, self.lock:
-                return look()
-        if not under_way[-1][2]:
+        if not self._is_ours():
+            with self._queue:
+                try:
+                    self._has_reader = True
+                    with self.lock:
+                        return look()
+                finally:
+                    self._has_reader = False
+        if not self._open[-1][2]:
             raise RuntimeError(
                 "the model is halfway through a change on this thread, as when a signal handler "
                 "interrupts training. Save or copy it in train's callback, or let the handler "
@@ -128,7 +151,7 @@ class Guard:
     def recover_from_fork(self) -> None:
         """Undo what another thread was doing, since a forked child lacks that thread."""
         self._queue = threading.RLock()
-        if self._open and self._open[0][0] == threading.get_ident():
+        if self._is_ours():
             return
         for _, snapshot, _ in reversed(self._open):
             snapshot.restore()

@@ -31,20 +31,22 @@ class CustomLoss(Loss):
     degrees = ()
 
     def __init__(self, given: UsersLoss, output: Activation) -> None:
-        self.given, self._output = given, output
+        self.given, self._output, self._is_subclass = given, output, isinstance(given, Loss)
 
     def __repr__(self) -> str:
         return repr(self.given)
 
     def evaluate(self, y: Array, targets: Array, by_output: bool) -> tuple[Array, Array]:
         """Return the losses and the derivatives. The user's methods may write to the arguments."""
-        if isinstance(self.given, Loss):  # it may call the built-in formulas
+        if self._is_subclass:  # it may call the built-in formulas
             return knowing(self._output).run(self._evaluate, y, targets, by_output)
         return self._evaluate(y, targets, by_output)
 
     def _evaluate(self, y: Array, targets: Array, by_output: bool) -> tuple[Array, Array]:
         losses = np.asarray(self.given.function(y.copy(), targets.copy()))
         slopes = np.asarray(self.given.derivative(y, targets))
+        if losses.shape == slopes.shape == y.shape and losses.dtype is slopes.dtype is y.dtype:
+            return losses, slopes
         if losses.shape != y.shape and (by_output and y.shape[1] > 1):
             raise ValueError(
                 f"under a matrix of sample weights, function of {self!r} must return a loss for "

@@ -69,8 +69,6 @@ class Solver(Teacher):
 
 
 class _Stochastic(Solver, MiniBatchTeacher):
-    _last_rule: Rule | None = None  # building one costs a tenth of a small epoch
-
     def configure(self, given: Parameters, alpha: float, rows: int) -> None:
         size = batch_rows(given.batch_size)
         if given.batch_size != "auto" and size > rows:
@@ -88,7 +86,8 @@ class _Stochastic(Solver, MiniBatchTeacher):
     def _update(self, **settings: object) -> None:
         """The estimator has checked them already."""
         if not settings.items() <= vars(self).items():
-            vars(self).update(settings, _last_rule=None)
+            vars(self).update(settings)
+            self._last_rule = None
 
     def _rule_with(self, kind: str, move: Any, **settings: Any) -> Rule:
         return super()._rule_with(
@@ -102,8 +101,7 @@ class _Stochastic(Solver, MiniBatchTeacher):
         )
 
     def _reported_epoch(self, samples: Samples, objective: Objective, report: Reporter) -> float:
-        rule = self._last_rule = self._last_rule or self._rule()
-        error, losses, penalties = self._learn_batches(samples, objective, rule)
+        error, losses, penalties = self._learn_batches(samples, objective, self._rule())
         mean_loss = losses / report.rows if math.isfinite(error) else math.nan
         return report(mean_loss, penalties / report.rows)
 
