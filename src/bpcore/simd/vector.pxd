@@ -135,11 +135,20 @@ cdef inline bint is_finite(real value) noexcept nogil:
 
 
 cdef inline bint all_finite(const real* row, intp count) noexcept nogil:
-    cdef intp i, last = last_vector(count)
+    cdef intp i = 0, last = last_vector(count)
     # Times zero, a finite value is zero and any other is NaN.
     cdef vec zeros = masked(load(row + last), tail_mask(count)) * splat(0)
-    for i from 0 <= i < last by LANES:
+    cdef vec four
+    while i + 4 * LANES <= last:  # only one addition in four waits for the one before
+        four = load(row + i) * splat(0)
+        for _ in range(3):
+            i += LANES
+            four = madd(load(row + i), splat(0), four)
+        zeros = zeros + four
+        i += LANES
+    while i < last:
         zeros = zeros + load(row + i) * splat(0)
+        i += LANES
     return first_lane(sum_lanes(zeros)) == 0
 
 
