@@ -4,7 +4,7 @@ from libc.string cimport memset
 
 from bpcore.batch.chunk cimport Chunk, Span
 from bpcore.batch.workspace cimport Workspace
-from bpcore.data.sparse_rows cimport SparseRow, read_sparse_row
+from bpcore.data.sparse_rows cimport SparseRow, prefetch_sparse_row, read_sparse_row
 from bpcore.linalg.matrix cimport Matrix
 from bpcore.linalg.sparse cimport SparseVector
 from bpcore.model.network cimport Layer
@@ -22,6 +22,8 @@ cdef inline outlined sparse_sums_of_rows(
     for i in range(span.rows):
         row, coming = coming, row
         coming.entries.count = 0
+        if i + 3 < span.rows:
+            prefetch_sparse_row(chunk.source, numbers[i + 3])
         if i + 1 < span.rows:
             read_sparse_row(&chunk.sparse.rows, numbers[i + 1], &coming)
         sparse_sums(chunk.sparse, &row, &coming, sums.values + i * sums.stride)

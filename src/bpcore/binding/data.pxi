@@ -59,7 +59,8 @@ cdef Source as_source(object matrix, intp width, Scaling scaling) except *:
         entries = source.starts[source.rows]
         columns, values = matrix.columns, matrix.values
         source.short_indices = columns.itemsize == 4
-        source.element = FLOAT32 if values.itemsize == 4 else FLOAT64
+        source.element_bytes = values.itemsize
+        source.element = FLOAT32 if source.element_bytes == 4 else FLOAT64
         source.indices = data_of(
             columns, cnp.NPY_INT32 if source.short_indices else cnp.NPY_INTP, entries, False
         )

@@ -10,10 +10,10 @@
 from libc.math cimport NAN, fabs
 
 from bpcore.data.samples cimport Samples, select_rows
-from bpcore.data.source cimport Scaling, Source, scaled, stored_column, stored_value
+from bpcore.data.source cimport PREFETCH_BYTES, Scaling, Source, scaled, stored_column, stored_value
 from bpcore.linalg.sparse cimport SparseVector
 from bpcore.runtime.arena cimport Arena, allocate, allocate_zeroed, reserve
-from bpcore.simd.vector cimport LANES, intp, outlined, real
+from bpcore.simd.vector cimport LANES, inlined, intp, outlined, prefetch, real
 
 cdef enum:
     # A dense product does about this many multiply-adds in the time of one sparse one.
@@ -116,6 +116,15 @@ cdef inline void scale_entries(const SparseRows* rows, intp first, SparseRow* ro
     for place in range(place, rows.filled_count):
         append_filled(rows, place, x)
     row.overlap = <real>overlap
+
+
+cdef inline inlined prefetch_sparse_row(const Source* source, intp number) noexcept nogil:
+    """Ask for the start of a row early, since the reads of weights would hold it up."""
+    cdef intp offset, first = source.starts[number]
+    cdef intp index_bytes = 4 if source.short_indices else sizeof(intp)
+    for offset in range(0, PREFETCH_BYTES, 64):
+        prefetch(<const char*>source.indices + first * index_bytes + offset)
+        prefetch(source.data + first * source.element_bytes + offset)
 
 
 cdef inline outlined read_sparse_row(

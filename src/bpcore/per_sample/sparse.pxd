@@ -6,7 +6,9 @@
 from libc.math cimport expm1, fabs, log, pow
 
 from bpcore.data.samples cimport Samples
-from bpcore.data.sparse_rows cimport SparseRow, SparseRows, open_sparse_row, read_sparse_row
+from bpcore.data.sparse_rows cimport (
+    SparseRow, SparseRows, open_sparse_row, prefetch_sparse_row, read_sparse_row,
+)
 from bpcore.linalg.sparse cimport SparseVector
 from bpcore.model.activations cimport activate
 from bpcore.model.drift cimport (
@@ -97,6 +99,8 @@ cdef inline bint advance_row(
         read_sparse_row(source, row_numbers[0], &stage.coming)
     stage.row, stage.coming = stage.coming, stage.row
     stage.coming.entries.count = 0
+    if row + 3 < rows:
+        prefetch_sparse_row(source.source, row_numbers[row + 3])
     if row + 1 < rows:
         read_sparse_row(source, row_numbers[row + 1], &stage.coming)
     cdef SparseVector x = stage.row.entries
