@@ -66,6 +66,20 @@ def test_a_copy_is_of_one_moment(take):
         np.testing.assert_equal(snapshot(twin), snapshot(serial))
 
 
+def test_saving_during_epochs_on_sparse_rows_does_not_deadlock():
+    run_python("""
+        import io, sys, threading, scipy.sparse, bpnet
+        sys.setswitchinterval(1e-5)
+        network = bpnet.ActivationNetwork(bpnet.TanhFunction(), 500, 3, 1, seed=0)
+        teacher, x = bpnet.BackPropagationLearning(network), scipy.sparse.eye_array(2, 500).tocsr()
+        errors, epochs = [], (teacher.run_epoch(x, [0, 1]) for _ in range(1000))
+        (thread := threading.Thread(target=errors.extend, args=[epochs])).start()
+        while thread.is_alive():
+            teacher.save(io.BytesIO())
+        assert len(errors) == 1000
+    """)
+
+
 def test_an_estimators_pickle_is_of_one_moment():
     x, t = data_for(small_network(), 30)
     model, serial = (MLPRegressor(shuffle=False, random_state=0).partial_fit(x, t) for _ in "ab")

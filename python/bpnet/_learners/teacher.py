@@ -132,7 +132,7 @@ class Teacher(PersistentLearner, ABC):
             if reach := self._reach(samples):
                 owners = owners_within(reach, self._state, self._memory)
             work = partial(self._learn_or_raise, samples._replace(reach=reach), learn)
-            return guard.transaction(work, owners + others)
+            return guard.transaction(work, owners + others, has_lock=True)
 
     def _run(self, input: Data, target: Data, learn: Learn, weight: Data = None) -> float:
         """Learn from one sample, and leave its output from before the update in the network."""

@@ -113,10 +113,17 @@ class Guard:
         return self.lock
 
     def transaction(
-        self, work: Callable[[], T], owners: Sequence[Restorable], stays_whole: bool = False
+        self,
+        work: Callable[[], T],
+        owners: Sequence[Restorable],
+        stays_whole: bool = False,
+        has_lock: bool = False,
     ) -> T:
-        """Take the lock, run `work`, and restore `owners` if it raises."""
-        with self.in_turn():
+        """Take the lock, run `work`, and restore `owners` if it raises.
+
+        A caller that has the lock must say so, or it would wait for a reader that waits for it.
+        """
+        with self.lock if has_lock else self.in_turn():
             outer, snapshot = self._open, Snapshot(owners)
             try:  # not `finally`, which Ctrl-C could interrupt before it did anything
                 self._open = (*outer, (threading.get_ident(), snapshot, stays_whole))
