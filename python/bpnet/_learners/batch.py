@@ -25,24 +25,27 @@ class BatchTeacher(TeacherWithLoss):
     """Runs a whole epoch of batches in the engine."""
 
     __slots__ = ("_last_rule",)
-    _last_rule: Rule | None
+    # Empty or one rule. A new setting replaces the list, so that a rule which another thread is
+    # building from the old settings goes into the old list.
+    _last_rule: list[Rule]
 
     @abstractmethod
     def _new_rule(self) -> Rule: ...
 
     def _rule(self) -> Rule:
         """Return the settings as the engines take them. Building that costs a small epoch."""
-        rule = self._last_rule
-        if rule is None or rule.seed != self._memory.record.get("seed", 0):
-            rule = self._new_rule()
-            if type(self).__module__.startswith("bpnet."):  # a user's settings may be properties
-                self._last_rule = rule
+        kept = self._last_rule
+        if kept and (rule := kept[0]).seed == self._memory.record.get("seed", 0):
+            return rule
+        rule = self._new_rule()
+        if type(self).__module__.startswith("bpnet."):  # a user's settings may be properties
+            kept[:] = [rule]
         return rule
 
     def __setattr__(self, name: str, value: object) -> None:
         super().__setattr__(name, value)
         if name != "_last_rule":
-            self._last_rule = None
+            self._last_rule = []
 
     def step(self, gradient: Data) -> None:
         """Apply one update from a mean gradient, such as ``network.backward`` leads to.

@@ -87,7 +87,7 @@ class _Stochastic(Solver, MiniBatchTeacher):
         """The estimator has checked them already."""
         if not settings.items() <= vars(self).items():
             vars(self).update(settings)
-            self._last_rule = None
+            self._last_rule = []
 
     def _rule_with(self, kind: str, move: Any, **settings: Any) -> Rule:
         return super()._rule_with(
