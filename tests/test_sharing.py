@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import scipy.sparse
 from support import OwnSteps, data_for, run_python, small_network, snapshot
 
 import bpnet
@@ -66,18 +67,26 @@ def test_a_copy_is_of_one_moment(take):
         np.testing.assert_equal(snapshot(twin), snapshot(serial))
 
 
-def test_saving_during_epochs_on_sparse_rows_does_not_deadlock():
-    run_python("""
-        import io, sys, threading, scipy.sparse, bpnet
-        sys.setswitchinterval(1e-5)
-        network = bpnet.ActivationNetwork(bpnet.TanhFunction(), 500, 3, 1, seed=0)
-        teacher, x = bpnet.BackPropagationLearning(network), scipy.sparse.eye_array(2, 500).tocsr()
-        errors, epochs = [], (teacher.run_epoch(x, [0, 1]) for _ in range(1000))
-        (thread := threading.Thread(target=errors.extend, args=[epochs])).start()
-        while thread.is_alive():
-            teacher.save(io.BytesIO())
-        assert len(errors) == 1000
-    """)
+def test_a_save_that_arrives_as_a_sparse_epoch_begins_waits_its_turn(monkeypatch):
+    teacher, file = bpnet.BackPropagationLearning(small_network()), io.BytesIO()
+    x, t = data_for(teacher.network, 5)
+    data, reach = (scipy.sparse.csr_array(x), t), type(teacher)._reach
+    epoch = threading.Thread(target=teacher.run_epoch, args=data, daemon=True)
+    save = threading.Thread(target=teacher.save, args=[file], daemon=True)
+
+    def reach_once_the_save_waits(self, samples):
+        if save.ident is None:
+            save.start()
+        while not self._state.guard._has_reader:
+            save.join(0.001)
+        return reach(self, samples)
+
+    monkeypatch.setattr(type(teacher), "_reach", reach_once_the_save_waits)
+    epoch.start()
+    epoch.join(30)
+    assert not epoch.is_alive()
+    save.join()
+    np.testing.assert_equal(snapshot(bpnet.load(file)), snapshot(teacher))
 
 
 def test_an_estimators_pickle_is_of_one_moment():
