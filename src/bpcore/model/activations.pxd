@@ -229,33 +229,50 @@ cdef inline outlined prelu_backward(const Activation* f, Signals s) noexcept nog
 
 
 cdef inline outlined maxout(const Activation* f, Signals s) noexcept nogil:
-    cdef intp row, neuron, piece, pieces = f.pieces
-    cdef const real* z
-    cdef real best, total
-    for row in range(s.rows):
-        for neuron in range(f.neurons):
-            z = s.sums + row * s.sums_stride + neuron * pieces
-            best = total = z[0]
-            for piece in range(1, pieces):
-                best = z[piece] if z[piece] > best else best
-                total += z[piece]
-            # A comparison would drop a NaN.
-            s.outputs[row * s.stride + neuron] = best if total == total else total
+    if f.pieces == 2:  # as a constant, it lets the compiler use vectors
+        largest_pieces(&s, f.neurons, 2)
+    else:
+        largest_pieces(&s, f.neurons, f.pieces)
 
 
 cdef inline outlined maxout_backward(const Activation* f, Signals s) noexcept nogil:
-    """The whole error goes to the first piece that equals the output."""
-    cdef intp row, neuron, piece, at, winner, pieces = f.pieces
-    cdef real output
+    if f.pieces == 2:
+        errors_of_pieces(&s, f.neurons, 2)
+    else:
+        errors_of_pieces(&s, f.neurons, f.pieces)
+
+
+cdef inline inlined largest_pieces(const Signals* s, intp neurons, intp pieces) noexcept nogil:
+    cdef intp row, neuron, piece
+    cdef const real* z
+    cdef real* y
+    cdef real best, each, total
     for row in range(s.rows):
-        for neuron in range(f.neurons):
-            at = row * s.sums_stride + neuron * pieces
-            output = s.outputs[row * s.stride + neuron]
-            winner = 0
-            for piece in range(pieces - 1, -1, -1):
-                winner = piece if s.sums[at + piece] == output else winner
-                s.deltas[at + piece] = 0
-            s.deltas[at + winner] = s.errors[row * s.stride + neuron]
+        z, y = s.sums + row * s.sums_stride, s.outputs + row * s.stride
+        for neuron in range(neurons):
+            best = total = z[neuron * pieces]
+            for piece in range(1, pieces):
+                each = z[neuron * pieces + piece]
+                best, total = each if each > best else best, total + each
+            y[neuron] = best if total == total else total  # a comparison would drop a NaN
+
+
+cdef inline inlined errors_of_pieces(const Signals* s, intp neurons, intp pieces) noexcept nogil:
+    """The whole error goes to the first piece that equals the output."""
+    cdef intp row, neuron, piece
+    cdef const real* z
+    cdef const real* y
+    cdef const real* errors
+    cdef real* deltas
+    cdef real left, output, share
+    for row in range(s.rows):
+        z, deltas = s.sums + row * s.sums_stride, s.deltas + row * s.sums_stride
+        y, errors = s.outputs + row * s.stride, s.errors + row * s.stride
+        for neuron in range(neurons):
+            left, output = errors[neuron], y[neuron]
+            for piece in range(pieces):
+                share = left if z[neuron * pieces + piece] == output else 0
+                deltas[neuron * pieces + piece], left = share, left - share
 
 
 cdef inline outlined softmax(const Activation* f, Signals s) noexcept nogil:
