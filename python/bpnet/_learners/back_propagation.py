@@ -156,7 +156,6 @@ class BackPropagationLearning(PerSampleTeacher, TeacherWithLoss):
             state.change(state.mark_learned)
 
     def run(self, input: Data, target: Data) -> float:
-        """Take the four steps for one sample, and return its loss before the update."""
         if type(self) is BackPropagationLearning or not self._overrides(*_STEPS):
             return PerSampleTeacher.run(self, input, target)
 

@@ -110,7 +110,6 @@ class PerSampleTeacher(Teacher):
         return StepMemory(self._state)
 
     def run(self, input: Data, target: Data) -> float:
-        """Update the network from one sample, and return its loss before the update."""
         state, memory = self._state, self._memory
         # `learn_row` is all or nothing by itself, so the usual call needs no snapshot.
         with state.guard.lock:
