@@ -85,6 +85,7 @@ cdef inline int allocate_signals(
     cdef bint in_place = not properties & BY_ROWS
     # A fused loss reads the output layer's sums.
     cdef bint keeps_sums = learns and (is_output or properties & NEEDS_SUMS)
+    s.keeps_slopes = learns and not is_output
     s.outputs = allocate(arena, size)
     s.sums = s.outputs if in_place and not keeps_sums else allocate(arena, sums_size)
     s.scratch = allocate(arena, size) if properties & NEEDS_SCRATCH else s.outputs

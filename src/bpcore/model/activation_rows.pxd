@@ -65,13 +65,29 @@ cdef inline inlined elementwise(
             store(s.deltas + i, backward(load(s.errors + i), load(kept + i), parameter))
 
 
-cdef inline inlined costly_elementwise(
-    const ActivationRequest* request, ForwardFormula forward, BackwardFormula backward,
-    int properties,
+cdef inline inlined elementwise_keeping_slopes(
+    const ActivationRequest* request, ForwardFormula forward, BackwardFormula backward
 ) noexcept nogil:
-    """The same, for formulas so long that it pays to skip the gaps between rows."""
+    """A value and its slope share most of their arithmetic, which the compiler then does once."""
+    cdef Signals s = request.signals[0]
+    cdef vec z, parameter = splat(request.activation.parameter)
+    cdef intp i
+    if request.action == FORWARD:
+        for i from 0 <= i < s.rows * s.stride by LANES:
+            z = load(s.sums + i)
+            store(s.outputs + i, forward(z, parameter))
+            store(s.sums + i, backward(splat(1), z, parameter))
+    else:
+        for i from 0 <= i < s.rows * s.stride by LANES:
+            store(s.deltas + i, load(s.errors + i) * load(s.sums + i))
+
+
+cdef inline inlined costly_elementwise(
+    const ActivationRequest* request, ForwardFormula forward, BackwardFormula backward
+) noexcept nogil:
+    """For formulas of z so long that it pays to keep slopes, and to skip the gaps between rows."""
     if request.action == DESCRIBE:
-        elementwise(request, forward, backward, properties)
+        elementwise(request, forward, backward, NEEDS_SUMS)
         return
     cdef Signals s = request.signals[0]
     cdef ActivationRequest part = ActivationRequest(request.action, request.activation, &s)
@@ -79,7 +95,10 @@ cdef inline inlined costly_elementwise(
     if stride > width:
         parts, s.rows, s.stride = s.rows, 1, width
     for _ in range(parts):
-        elementwise(&part, forward, backward, properties)
+        if s.keeps_slopes:
+            elementwise_keeping_slopes(&part, forward, backward)
+        else:
+            elementwise(&part, forward, backward, NEEDS_SUMS)
         s.sums += stride
         s.outputs += stride
         s.errors += stride

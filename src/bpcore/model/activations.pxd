@@ -7,9 +7,9 @@ from bpcore.model.activation_gates cimport (
 )
 from bpcore.model.activation_norm cimport SHIFTS, normalize, normalize_backward
 from bpcore.model.activation_rows cimport (
-    BACKWARD, BY_ROWS, DESCRIBE, FORWARD, GIVES_PROBABILITIES, HAS_INNER, HAS_PIECES,
-    NEEDS_SCRATCH, NEEDS_SUMS, Action, Activation, ActivationRequest, costly_elementwise,
-    elementwise, with_own_loops,
+    BACKWARD, BY_ROWS, DESCRIBE, FORWARD, GIVES_PROBABILITIES, HAS_INNER, HAS_PIECES, NEEDS_SCRATCH,
+    NEEDS_SUMS, Action, Activation, ActivationRequest, costly_elementwise, elementwise,
+    with_own_loops,
 )
 from bpcore.model.signals cimport Signals, store_within
 from bpcore.model.table cimport Selector, by_name, by_number, selects
@@ -17,9 +17,9 @@ from bpcore.simd.elementary cimport (
     exponential, exponential_minus_one, exponentials, half_tanh, log_one_plus, sigmoid_of_negative,
 )
 from bpcore.simd.vector cimport (
-    LANES, absolute, at_least, at_most, copy_vectors, inlined, intp, last_vector, load, madd,
-    masked, outlined, padded, real, row_max, row_sum, splat, store, sum_lanes, tail_mask, vec,
-    where_less,
+    LANES, absolute, at_least, at_most, copy_vectors, inlined, inlined_vec, intp, last_vector,
+    load, madd, masked, outlined, padded, real, row_max, row_sum, splat, store, sum_lanes,
+    tail_mask, vec, where_less,
 )
 
 
@@ -29,15 +29,15 @@ cdef inline inlined activation_table(Selector* s, const ActivationRequest* r) no
     if s.current == s.wanted:
         return
     if selects(s, "gelu"):
-        costly_elementwise(r, gelu, gelu_backward, NEEDS_SUMS)
+        costly_elementwise(r, gelu, gelu_backward)
     elif selects(s, "tanh_gelu"):
-        costly_elementwise(r, tanh_gelu, tanh_gelu_backward, NEEDS_SUMS)
+        costly_elementwise(r, tanh_gelu, tanh_gelu_backward)
     elif selects(s, "silu"):
-        costly_elementwise(r, silu, silu_backward, NEEDS_SUMS)
+        costly_elementwise(r, silu, silu_backward)
     elif selects(s, "elu"):
-        costly_elementwise(r, elu, elu_backward, NEEDS_SUMS)
+        costly_elementwise(r, elu, elu_backward)
     elif selects(s, "softplus"):
-        costly_elementwise(r, softplus, softplus_backward, NEEDS_SUMS)
+        costly_elementwise(r, softplus, softplus_backward)
     elif selects(s, "layer_norm"):
         with_own_loops(
             r, layer_norm, layer_norm_backward, BY_ROWS | NEEDS_SUMS | NEEDS_SCRATCH | HAS_INNER, 2
@@ -143,45 +143,46 @@ cdef inline vec heaviside_backward(vec _error, vec _y, vec _lower_value) noexcep
     return splat(0)
 
 
-cdef inline vec gelu(vec z, vec _) noexcept nogil:
+cdef inline inlined_vec gelu(vec z, vec _) noexcept nogil:
     return gated(z, normal_tail(z))
 
 
-cdef inline vec gelu_backward(vec error, vec z, vec _) noexcept nogil:
+cdef inline inlined_vec gelu_backward(vec error, vec z, vec _) noexcept nogil:
     return error * gated_slope(z, normal_tail(z))
 
 
-cdef inline vec tanh_gelu(vec z, vec _) noexcept nogil:
+cdef inline inlined_vec tanh_gelu(vec z, vec _) noexcept nogil:
     return gated(z, cubic_tail(z))
 
 
-cdef inline vec tanh_gelu_backward(vec error, vec z, vec _) noexcept nogil:
+cdef inline inlined_vec tanh_gelu_backward(vec error, vec z, vec _) noexcept nogil:
     return error * gated_slope(z, cubic_tail(z))
 
 
-cdef inline vec silu(vec z, vec _) noexcept nogil:
+cdef inline inlined_vec silu(vec z, vec _) noexcept nogil:
     return gated(z, logistic_tail(z))
 
 
-cdef inline vec silu_backward(vec error, vec z, vec _) noexcept nogil:
+cdef inline inlined_vec silu_backward(vec error, vec z, vec _) noexcept nogil:
     return error * gated_slope(z, logistic_tail(z))
 
 
-cdef inline vec elu(vec z, vec alpha) noexcept nogil:
+cdef inline inlined_vec elu(vec z, vec alpha) noexcept nogil:
     return madd(alpha, exponential_minus_one(at_most(z, splat(0))), at_least(z, splat(0)))
 
 
-cdef inline vec elu_backward(vec error, vec z, vec alpha) noexcept nogil:
+cdef inline inlined_vec elu_backward(vec error, vec z, vec alpha) noexcept nogil:
     """y + alpha would be cheaper, but it cancels far to the left."""
     return where_less(splat(0), z, error, error * (alpha * exponential(-absolute(z))))
 
 
-cdef inline vec softplus(vec z, vec _) noexcept nogil:
+cdef inline inlined_vec softplus(vec z, vec _) noexcept nogil:
     return at_least(z, splat(0)) + log_one_plus(exponential(-absolute(z)))
 
 
-cdef inline vec softplus_backward(vec error, vec z, vec _) noexcept nogil:
-    return error * sigmoid_of_negative(-z)
+cdef inline inlined_vec softplus_backward(vec error, vec z, vec _) noexcept nogil:
+    cdef vec small = exponential(-absolute(z))
+    return error * (where_less(z, splat(0), small, splat(1)) / (splat(1) + small))
 
 
 cdef inline void identity(const Activation* _, Signals s) noexcept nogil:

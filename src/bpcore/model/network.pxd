@@ -96,6 +96,7 @@ cdef inline Signals signals_in_trace(const Layer* layer, real* trace, real* erro
     signals.sums = trace + layer.sums_at
     signals.deltas = errors + layer.sums_at
     signals.sums_stride = layer.sums
+    signals.keeps_slopes = False
     signals.outputs = signals.scratch = trace + layer.outputs_at
     signals.errors = errors + layer.outputs_at
     for vector in range(MOST_OWN_VECTORS):

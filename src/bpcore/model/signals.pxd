@@ -19,6 +19,8 @@ cdef struct Signals:
     real* vector_errors[MOST_OWN_VECTORS]  # of the activation's own parameters
     real* scratch  # may be the outputs, if there is only one row
     intp stride
+    # A backward pass follows, and nothing else reads the sums, so slopes may take their place.
+    bint keeps_slopes
 
 
 cdef inline inlined store_within(real* buffer, intp at, intp end, vec value) noexcept nogil:

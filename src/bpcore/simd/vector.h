@@ -28,6 +28,7 @@ typedef uint64_t real_bits;
 
 #define PRIMITIVE static inline __attribute__((always_inline))
 #define inlined __attribute__((always_inline)) void
+#define inlined_vec __attribute__((always_inline)) vec
 #define outlined __attribute__((noinline)) void
 #define prefetch(address) __builtin_prefetch(address)
 #define prefetch_far(address) __builtin_prefetch(address, 0, 2)

@@ -16,6 +16,7 @@ cdef extern from "simd/vector.h" nogil:
     # with constant arguments unrolls into code of its own.
     ctypedef void inlined
     ctypedef void outlined
+    ctypedef vec inlined_vec
 
     enum:
         LANES
