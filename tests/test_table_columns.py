@@ -184,7 +184,7 @@ def test_codes_are_words_however_they_are_read_later():
     for given in (pd.Categorical(codes), [f"{code:03}" for code in codes]):
         fitted = quick(TableClassifier).fit({"code": given}, y)
         assert fitted.column_kinds_ == {"code": "word"}
-        for later in (given, codes, codes.astype(float)):
+        for later in (given, codes, codes.astype(float), codes.astype(float).astype(str)):
             np.testing.assert_array_equal(fitted.predict({"code": later}), y)
 
 
@@ -220,6 +220,7 @@ UNUSABLE = {
     "amounts": [f"${1000 + i:,}" for i in range(ROWS)],
     "decimal commas": [f"{i},5" for i in range(ROWS)],
     "one amount among numbers": [*range(ROWS - 1), "1,200"],
+    "many markers": [*range(ROWS - 24), *"abcdef" * 4],
     "ambiguous dates": CLEAN["day"].dt.strftime("%d/%m/%Y"),
     "times and numbers": [dt.date(2020, 1, 1), 5] * (ROWS // 2),
     "some zones": ["2020-01-01T10:00", "2020-01-01T10:00Z"] * (ROWS // 2),

@@ -16,7 +16,7 @@ from bpnet.sklearn._tables.frames import Series
 # Up to this many distinct values are learned as well from words as from numbers.
 _FEW_VALUES = 20
 # Among more numbers than that, so few words are markers of missing values, such as "unknown".
-_MOST_MARKERS = 3
+_MOST_MARKERS = 5
 _CODE = re.compile(r"0\d+")  # a leading zero marks a postcode or the like
 # Amounts such as "$1,200" or "7,5 %", and dates such as "3/4/2020 10:00".
 _FORMATTED = re.compile(
@@ -100,14 +100,14 @@ class Column:
     def _refuse_misread_values(self) -> None:
         """As words, numbers would nearly all be too rare to learn from, and nobody would know."""
         cells, codes = self.distinct
-        if len(cells) <= _FEW_VALUES:
+        present = np.array([kind is not None for kind, _ in self.meanings])
+        if present.sum() <= _FEW_VALUES:
             return
-        counts = np.bincount(codes) * [kind is not None for kind, _ in self.meanings]
-        valued = [
+        valued = present & [
             kind != "word" or bool(_FORMATTED.fullmatch(as_word(cell)))
             for cell, (kind, _) in zip(cells, self.meanings, strict=True)
         ]
-        if counts @ valued > _MOSTLY * counts.sum():
+        if max(valued.sum() / present.sum(), valued[codes].sum() / present[codes].sum()) > _MOSTLY:
             example = next(c for c, m in zip(cells, self.meanings, strict=True) if m[0] == "word")
             raise ValueError(
                 f"{self.title} seems to hold numbers or dates, but {example!r:.60} cannot be read "

@@ -148,10 +148,10 @@ class Words:
     def look_up(self, column: Column) -> Array:
         """Return the position of each row's word, or ``len(words)`` if it has none."""
         (cells, codes), other = column.distinct, len(self.words)
-        positions = [self._positions.get(as_word(cell), other) for cell in cells]
-        for at, (cell, found) in enumerate(zip(cells, column.meanings, strict=True)):
-            if positions[at] == other and not isinstance(cell, str):
-                positions[at] = self._positions_by_value.get(found, other)
+        positions = [
+            self._positions.get(as_word(cell), self._positions_by_value.get(found, other))
+            for cell, found in zip(cells, column.meanings, strict=True)
+        ]
         return np.array(positions, np.intp)[codes]
 
     def check_type(self, column: Column) -> None:

@@ -71,7 +71,7 @@ def training_inputs(
 
 def _pooling(feature: Numbers | Words, style: Style) -> Array:
     """Return the matrix that weighs a feature's parts, and joins its ramps into fewer."""
-    scales = np.full(feature.width, style.flag_scale)
+    scales = np.ones(feature.width)
     if isinstance(feature, Words):
         scales[feature.flags :] = _EFFECT_SCALE
         return np.diag(scales)

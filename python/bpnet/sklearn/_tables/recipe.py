@@ -11,7 +11,6 @@ class Style(NamedTuple):
     bins: int  # at most, for a number
     ramp_scale: float
     trend_scale: float
-    flag_scale: float
     relevance: float  # the power of a column's share of explained variance that scales it
     neurons: tuple[int, ...]
     learning_rate: float
@@ -21,9 +20,29 @@ class Style(NamedTuple):
 
 
 # Few columns matter, and have steps or kinks in them: where trees do well.
-SHARP = Style(24, 0.45, 2.4, 1.5, 0.25, (32, 48), 0.008, 0.07, 2.2, 1400)
+SHARP = Style(
+    bins=24,
+    ramp_scale=0.45,
+    trend_scale=1.5,
+    relevance=0.25,
+    neurons=(32, 48),
+    learning_rate=0.008,
+    dropout=0.07,
+    l1=2.5,
+    steps=1400,
+)
 # Many columns act together, and smoothly: where networks do well.
-SMOOTH = Style(6, 0.5, 2.4, 1.5, 0.2, (64, 64), 0.012, 0.1, 0.5, 1200)
+SMOOTH = Style(
+    bins=6,
+    ramp_scale=0.5,
+    trend_scale=2.4,
+    relevance=0.2,
+    neurons=(64, 64),
+    learning_rate=0.012,
+    dropout=0.1,
+    l1=0.6,
+    steps=1200,
+)
 STYLES = SHARP, SMOOTH
 
 WEIGHT_DECAY = 0.1
@@ -32,12 +51,12 @@ FIRST_WEIGHTS = 0.5  # of He's
 FIRST_EXPONENTS = 0.3  # of He's, for the weights into an exponential output
 # Shares of a run: how long the rate stays flat, when L1 has faded out, and how far back the
 # running average of the weights looks.
-FLAT = 0.3
+FLAT = 0.6
 L1_ENDS = 0.7
 MEMORY = 0.1
 CHECKS = 25  # on the held-out rows, in a run
 # A hold-out is noisy, so a run keeps the last weights within this many standard errors of its best.
-TOLERATED_LAG = 0.7
+TOLERATED_LAG = 0.4
 
 _EPOCHS = 28
 # Beyond this many rows a run needs fewer epochs, down to the least.
