@@ -82,6 +82,8 @@ SPELLINGS = {
     "times in seconds": ("day", lambda c: c.dt.as_unit("s")),
     "periods": ("day", lambda c: c.dt.to_period("D")),
     "durations as objects": ("wait", lambda c: c.astype(object)),
+    "durations as text": ("wait", lambda c: c.astype(str)),
+    "times of day as text": ("wait", lambda c: (pd.Timestamp(0) + c).dt.strftime("%H:%M:%S")),
     "times of day": ("wait", lambda c: (pd.Timestamp(0) + c).dt.time),
 }
 
@@ -218,6 +220,7 @@ UNUSABLE = {
     "complex": np.arange(ROWS) * 1j,
     "complex objects": [1j, None] * (ROWS // 2),
     "amounts": [f"${1000 + i:,}" for i in range(ROWS)],
+    "units": [f"{i} kg" for i in range(ROWS)],
     "decimal commas": [f"{i},5" for i in range(ROWS)],
     "one amount among numbers": [*range(ROWS - 1), "1,200"],
     "many markers": [*range(ROWS - 24), *"abcdef" * 4],

@@ -37,7 +37,7 @@ def main() -> None:
     threadpool_limits(1)
     bpnet.set_threads(1)
 
-    for name, seed, source in product(versions, SEEDS, TUNED + HELD_OUT):
+    for name, source, seed in product(versions, TUNED + HELD_OUT, SEEDS):
         if name in chosen and (name != "RealMLP" or len(read(source)[0]) <= options.realmlp_rows):
             measure = partial(CONTENDERS[name].measure, source, seed)
             store.ensure(measure, name, versions[name], source.name, seed)

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from sklearn import ensemble, metrics
 
+import bpcore
 import bpnet.sklearn
 from benchmarks.tables.sources import Source, Split, split
 
@@ -66,8 +67,9 @@ class Contender(NamedTuple):
     def version(self) -> str:
         if self.module != "bpnet":
             return metadata.version("scikit-learn" if self.module == "sklearn" else self.module)
-        # Ours changes between releases, so its source stands for its version.
-        files = sorted((Path(bpnet.sklearn.__file__).parent / "_tables").glob("*.py"))
+        # Ours changes between releases, so its code is part of its version.
+        files = sorted(Path(bpnet.__file__).parent.rglob("*.py"))
+        files += sorted(Path(bpcore.__file__).parent.rglob("*.so"))
         digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
         return f"{bpnet.__version__}+{digest[:8]}"
 

@@ -53,7 +53,7 @@ HELD_OUT = (
     Source("modeldata", "cells", dropped=("case",)),
     Source("modeldata", "wa_churn", "churn"),
     Source("openintro", "email", "spam"),
-    Source("keel", "splice"),
+    Source("carData", "Arrests", "released"),
     Source("keel", "phoneme"),
     Source("keel", "satimage"),
 )

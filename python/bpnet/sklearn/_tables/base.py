@@ -119,10 +119,10 @@ class BaseTable(Saveable):
         frame, name = Frame(X), type(self).__name__
         values = self._encoder.read(frame, name)
         if frame.names is None and hasattr(self, "feature_names_in_"):
-            message = (
-                f"X does not have valid feature names, but {name} was fitted with feature names"
+            warnings.warn(
+                f"X does not have valid feature names, but {name} was fitted with feature names",
+                stacklevel=3,
             )
-            warnings.warn(message, stacklevel=3)
         mean = np.zeros((frame.rows, self.networks_[0].outputs_count))
         for part, inputs in self._encoder.chunks(values, frame.rows):
             by_rows = np.ascontiguousarray(inputs)
@@ -144,25 +144,20 @@ class BaseTable(Saveable):
 
     def _load_model(self, described: dict[str, Any]) -> None:
         self._encoder = Encoder.of(described["encoder"])
-        states = (
-            build_model(each, compiled=True, from_file=True) for each in described["networks"]
-        )
-        self.networks_ = [network_around(state).astype(np.float64) for state in states]
-        shape, dtype = (len(self.networks_),), np.dtype(np.float64)
-        self.network_weights_ = as_finite("weights", described["weights"], shape, dtype)
-        shape = (self.networks_[0].outputs_count,)
-        scaling = (
-            as_finite(key, described["scaling"][key], shape, dtype) for key in Scaling._fields
-        )
-        self._scaling = Scaling(*scaling)  # from the networks' mean to the logits or the targets
+        self.networks_ = [
+            network_around(build_model(each, compiled=True, from_file=True)).astype(np.float64)
+            for each in described["networks"]
+        ]
+        self.network_weights_ = _vector(described, "weights", len(self.networks_))
+        scaling, size = described["scaling"], self.networks_[0].outputs_count
+        # From the networks' mean to the logits or the targets.
+        self._scaling = Scaling(_vector(scaling, "mean", size), _vector(scaling, "scale", size))
 
     def _check_sizes(self, outputs: int) -> None:
         self._check_parameters()
         sizes = {(network.inputs_count, network.outputs_count) for network in self.networks_}
-        if (
-            sizes != {(self._encoder.width, outputs)}
-            or self.n_features_in_ != self._encoder.columns
-        ):
+        encoder = self._encoder
+        if sizes != {(encoder.width, outputs)} or self.n_features_in_ != encoder.columns:
             raise ValueError("the networks do not fit the estimator's columns and targets")
 
     # ONNX.
@@ -180,6 +175,10 @@ class BaseTable(Saveable):
         for output in self._onnx_outputs(graph, mean):
             graph.output(output.name, output.value, *output.shape, dtype=output.dtype)
         return graph
+
+
+def _vector(described: dict[str, Any], key: str, size: int) -> Array:
+    return as_finite(key, described[key], (size,), np.dtype(np.float64))
 
 
 def _weighted_rows(sample_weight: Data, table_rows: int) -> tuple[Array, Array | None]:

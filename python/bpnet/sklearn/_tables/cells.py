@@ -23,7 +23,8 @@ _WORD: Meaning = "word", np.nan
 _BLANKS = {"", "-", ".", "?", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null"}
 _TRUTHS = {"false": 0.0, "true": 1.0}
 _NUMBER = re.compile(r"[+-]?(inf(inity)?|(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?)", re.ASCII)
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_ISO_MONTH = re.compile(r"\d{4}-\d\d", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d+) days?,? )?(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?", re.ASCII)
 
 
 def is_missing(cell: Any) -> bool:
@@ -67,9 +68,14 @@ def _text_meaning(text: str) -> Meaning:
         return "number", _TRUTHS[text]
     if _NUMBER.fullmatch(text):
         return "number", float(text)
-    if _ISO_DATE.match(text):
+    if clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, rest = map(float, clock.groups("0"))
+        return "duration", ((days * 24 + hours) * 60 + minutes) * 60 + rest
+    if month := _ISO_MONTH.match(text):
         with suppress(ValueError):
-            return meaning(datetime.fromisoformat(text.upper()))
+            return meaning(
+                datetime.fromisoformat(f"{text}-01" if month[0] == text else text.upper())
+            )
     return _WORD
 
 

@@ -18,9 +18,9 @@ _FEW_VALUES = 20
 # Among more numbers than that, so few words are markers of missing values, such as "unknown".
 _MOST_MARKERS = 5
 _CODE = re.compile(r"0\d+")  # a leading zero marks a postcode or the like
-# Amounts such as "$1,200" or "7,5 %", and dates such as "3/4/2020 10:00".
+# Amounts such as "$1,200", "7,5 %" or "12 kg", and dates such as "3/4/2020 10:00".
 _FORMATTED = re.compile(
-    r"[-+$€£¥ ]*\d+([,' ]\d{3})*([.,]\d+)? ?[%$€£¥]?|\d\d?[/.-]\d\d?[/.-]\d{4}( .*)?"
+    r"[-+$€£¥ ]*\d+([,' ]\d{3})*([.,]\d+)?( ?[%$€£¥]| [A-Za-z]{1,6})?|\d\d?[/.-]\d\d?[/.-]\d{4}( .*)?"
     r"|\d{4}/\d\d?/\d\d?( .*)?"
 )
 _MOSTLY = 0.9

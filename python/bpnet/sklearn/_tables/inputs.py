@@ -40,12 +40,8 @@ def training_inputs(
 ) -> list[Inputs]:
     rows = len(answers.targets)
     features = [feature for field in encoder.fields for feature in field.features]
-    poolings = [
-        [_pooling(each, style) for each in features] or [np.ones((1, 1))] for style in styles
-    ]
-    mixings = [
-        scipy.sparse.block_diag(list(map(scipy.sparse.csr_array, p)), "csr") for p in poolings
-    ]
+    poolings = [_poolings(features, style) for style in styles]
+    mixings = [scipy.sparse.block_diag(blocks, "csr") for blocks in poolings]
     matrices = [np.empty((rows, mixing.shape[1]), np.float32) for mixing in mixings]
     unseen = _effects_out_of_fold(encoder, values, answers, rng)
     for part, chunk in encoder.chunks(values, rows):
@@ -63,10 +59,14 @@ def training_inputs(
         scales = (shares / (shares.max() or 1) + _LEAST_RELEVANCE) ** style.relevance
         scales = np.repeat(scales / np.sqrt(np.mean(scales**2)), widths).astype(np.float32)
         matrix *= scales
-        inputs.append(
-            Inputs(style, matrix, mixing @ scipy.sparse.diags_array(scales), centre * scales)
-        )
+        scaled = mixing @ scipy.sparse.diags_array(scales)
+        inputs.append(Inputs(style, matrix, scaled, centre * scales))
     return inputs
+
+
+def _poolings(features: list[Numbers | Words], style: Style) -> list[Any]:
+    blocks = [_pooling(feature, style) for feature in features] or [np.ones((1, 1))]
+    return list(map(scipy.sparse.coo_array, blocks))
 
 
 def _pooling(feature: Numbers | Words, style: Style) -> Array:
@@ -80,9 +80,8 @@ def _pooling(feature: Numbers | Words, style: Style) -> Array:
         ramps, bins = feature.ramps, min(feature.ramps, style.bins)
         groups = np.r_[groups[:ramps] * bins // ramps, groups[ramps:] - ramps + bins]
         widths = np.diff(feature.edges)
-        scales[:ramps] = (
-            style.ramp_scale * widths / np.bincount(groups[:ramps], widths)[groups[:ramps]]
-        )
+        joined = np.bincount(groups[:ramps], widths)[groups[:ramps]]
+        scales[:ramps] = style.ramp_scale * (widths / joined)
         scales[ramps] = style.trend_scale
     return np.asarray(scales[:, None] * (groups[:, None] == np.arange(groups[-1] + 1)))
 

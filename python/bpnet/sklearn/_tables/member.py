@@ -28,11 +28,12 @@ class Member:
         style, rows, width = inputs.style, len(fold.training), inputs.matrix.shape[1]
         batch = recipe.batch_size(rows)
         self._stretch = batch * math.ceil(length * recipe.steps(style, rows) / recipe.CHECKS)
-        # Adam divides a gradient by its noise. Of that, a useless input keeps this root by chance.
+        # By chance alone, an input's mean gradient is about this root times a batch's noise.
         self._l1 = style.l1 * math.sqrt(min(1, batch / rows))
 
-        self._judged = self._new_network(width, np.float32)
-        network = self._new_network(width, np.float32, softmax=answers.classifies)
+        # It has no softmax, since logits are what gets judged and averaged.
+        self._judged = self._new_network(width)
+        network = self._new_network(width, softmax=answers.classifies)
         network.precision = "bfloat16"
         network.layers[0].weights[...] *= recipe.FIRST_WEIGHTS
         if answers.classifies:
@@ -53,9 +54,7 @@ class Member:
         self._least_losses: Array | None = None
         self.best_at = 0.0
 
-    def _new_network(
-        self, width: int, dtype: type, softmax: bool = False
-    ) -> bpnet.ActivationNetwork:
+    def _new_network(self, width: int, softmax: bool = False) -> bpnet.ActivationNetwork:
         link = bpnet.ExponentialFunction if self._answers.multiplicative else bpnet.IdentityFunction
         return bpnet.ActivationNetwork(
             bpnet.MaxoutFunction(),
@@ -65,7 +64,7 @@ class Member:
             output_function=bpnet.SoftmaxFunction() if softmax else link(),
             initializer=bpnet.He(),
             seed=self._rng,
-            dtype=dtype,
+            dtype=np.float32,
         )
 
     def advance(self) -> None:
@@ -100,13 +99,13 @@ class Member:
         return self._judged.compute(self._held_inputs).astype(np.float64)
 
     def held_outputs(self) -> Array:
-        """Return the best weights' logits or standardised predictions for the held-out rows."""
+        """Return the best weights' logits or scaled predictions for the held-out rows."""
         return self._outputs(self._best)
 
     def finished(self) -> bpnet.ActivationNetwork:
         """Return the best weights in a network that takes the encoder's features as they are."""
         self._judged.set_parameters(self._best)
-        network = self._new_network(self._inputs.mixing.shape[0], np.float32)
+        network = self._new_network(self._inputs.mixing.shape[0])
         (first, *others), (trained, *rest) = network.layers, self._judged.layers
         weights = trained.weights.astype(np.float64)
         first.weights = weights @ self._inputs.mixing.T
