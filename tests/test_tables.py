@@ -77,8 +77,8 @@ class TestLearning:
         y, truth = (rng.random(len(s)) < expit(2 * s) for s in (signal, new_signal))
         predicted = quick(TableClassifier, effort=0.6).fit(table, y).predict_proba(new)[:, 1]
         assert log_loss(truth, predicted) < 1.12 * log_loss(truth, expit(2 * new_signal))
-        for group in np.array_split(np.argsort(predicted), 5):
-            assert predicted[group].mean() == pytest.approx(truth[group].mean(), abs=0.06)
+        groups = np.array_split(np.argsort(predicted), 5)
+        assert np.mean([abs((predicted - truth)[group].mean()) for group in groups]) < 0.04
 
     def test_intervals_cover_and_follow_the_noise_of_a_skewed_target(self):
         (table, signal), (new, new_signal) = houses(3000), houses(4000, seed=1)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from inspect import cleandoc
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -33,8 +34,40 @@ from bpnet.sklearn._tables.training import Trained, Training
 if TYPE_CHECKING:
     from bpnet._exchange.to_onnx import Graph
 
+T = TypeVar("T")
 SAVED: Kinds = {"n_features_in_": int, "feature_names_in_": np.ndarray}
 _LEAST_WEIGHT = 1e-30  # of the greatest, so that no sum of weights underflows
+_SHARED_DOCS = """\
+Parameters
+----------
+n_networks : int, default 5
+    How many to train, at least 2. More take longer and predict a little better.
+effort : float, default 1
+    Multiplies the length of each network's training.
+n_jobs : int, optional
+    How many networks train at once; -1 is one for each core. The model does not depend on it.
+random_state : int or numpy.random.RandomState, optional
+    The same seed gives the same model on the same kind of CPU.
+verbose : bool, optional
+    Whether to show a progress bar. By default a long fit shows one on a terminal.
+
+Attributes
+----------
+column_kinds_ : dict
+    For each column "number", "word", "time", "zoned time", "duration" or "unused".
+networks_ : list of bpnet.ActivationNetwork
+    They take the encoded columns, and not the table.
+network_weights_ : vector
+    Each network's share in the mean.
+n_features_in_ : int
+feature_names_in_ : vector of str
+    Only if every column's name is text."""
+
+
+def with_table_docs(kind: type[T]) -> type[T]:
+    """Put the parameters and attributes that both estimators have where a docstring asks."""
+    kind.__doc__ = cleandoc(kind.__doc__ or "").replace("{shared}", _SHARED_DOCS)
+    return kind
 
 
 @dataclass(repr=False, eq=False, kw_only=True)
@@ -64,10 +97,19 @@ class BaseTable(Saveable):
         raise NotImplementedError
 
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the model to the table `X` and the targets `y`, and return it.
+        """Fit the model. If that fails or is interrupted, the estimator stays as it was.
 
-        Rows whose weight is zero are left out altogether. If the fit fails or is interrupted,
-        the estimator stays as it was.
+        Parameters
+        ----------
+        X : table or array, rows × columns
+        y : vector
+            A regressor also takes a table of several targets.
+        sample_weight : vector, optional
+            Only their ratios matter. Rows whose weight is zero are left out altogether.
+
+        Returns
+        -------
+        self
         """
         self._check_parameters()
         frame = Frame(X)

@@ -15,7 +15,7 @@ from bpnet._files.registry import register
 from bpnet.sklearn._onnx import Output, as_onnx_labels, classify
 from bpnet.sklearn._saving import Kinds
 from bpnet.sklearn._tables.answers import Answers
-from bpnet.sklearn._tables.base import SAVED, BaseTable
+from bpnet.sklearn._tables.base import SAVED, BaseTable, with_table_docs
 from bpnet.sklearn._tables.targets import as_classes
 from bpnet.sklearn._tables.training import Trained
 
@@ -27,6 +27,7 @@ _TEMPERATURE_SPREAD = 0.15
 
 
 @register
+@with_table_docs
 class TableClassifier(ClassifierMixin, BaseTable):
     """An ensemble of networks that classifies the rows of a raw table, with no tuning.
 
@@ -34,27 +35,8 @@ class TableClassifier(ClassifierMixin, BaseTable):
     and missing values. Columns are matched by name. The probabilities are calibrated on rows
     that were held out.
 
-    Parameters
-    ----------
-    n_networks : int, default 5
-        How many to train, at least 2. More take longer and predict a little better.
-    effort : float, default 1
-        Multiplies the length of each network's training.
-    n_jobs : int, optional
-        How many networks train at once; -1 is one for each core. The model does not depend on it.
-    random_state : int or numpy.random.RandomState, optional
-    verbose : bool, optional
-        Whether to show a progress bar. By default a long fit shows one on a terminal.
-
-    Attributes
-    ----------
+    {shared}
     classes_ : vector
-    column_kinds_ : dict
-        For each column "number", "word", "time", "zoned time", "duration" or "unused".
-    networks_ : list of bpnet.ActivationNetwork
-    network_weights_ : vector
-        Each network's share in the mean of the logits.
-    n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -67,16 +49,43 @@ class TableClassifier(ClassifierMixin, BaseTable):
     _saved: ClassVar[Kinds] = {**SAVED, "classes_": np.ndarray}
 
     def predict(self, X: Data) -> Array:
-        """Return each row's likeliest class."""
+        """Return each row's likeliest class.
+
+        Parameters
+        ----------
+        X : table or array, rows × columns
+
+        Returns
+        -------
+        vector of classes
+        """
         likeliest = self._mean(X).argmax(axis=1)
         return np.asarray(self.classes_[likeliest])
 
     def predict_proba(self, X: Data) -> Array:
-        """Return the probability of each class, in the order of `classes_`."""
+        """Return the probability of each class, in the order of `classes_`.
+
+        Parameters
+        ----------
+        X : table or array, rows × columns
+
+        Returns
+        -------
+        matrix, rows × classes
+        """
         return np.asarray(softmax(self._mean(X), axis=1))
 
     def predict_log_proba(self, X: Data) -> Array:
-        """Return the logarithm of `predict_proba`."""
+        """Return the logarithm of `predict_proba`.
+
+        Parameters
+        ----------
+        X : table or array, rows × columns
+
+        Returns
+        -------
+        matrix, rows × classes
+        """
         return np.asarray(log_softmax(self._mean(X), axis=1))
 
     def _answers(self, y: Data, table_rows: int, rows: Array, weights: Array | None) -> Answers:

@@ -20,8 +20,8 @@ _MOST_MARKERS = 5
 _CODE = re.compile(r"0\d+")  # a leading zero marks a postcode or the like
 # Amounts such as "$1,200", "7,5 %" or "12 kg", and dates such as "3/4/2020 10:00".
 _FORMATTED = re.compile(
-    r"[-+$€£¥ ]*\d+([,' ]\d{3})*([.,]\d+)?( ?[%$€£¥]| [A-Za-z]{1,6})?|\d\d?[/.-]\d\d?[/.-]\d{4}( .*)?"
-    r"|\d{4}/\d\d?/\d\d?( .*)?"
+    r"[-+$€£¥ ]*\d+([,' ]\d{3})*([.,]\d+)?( ?[%$€£¥]| [A-Za-z]{1,6})?"
+    r"|(\d\d?[/.-]\d\d?[/.-]\d{4}|\d{4}/\d\d?/\d\d?)( .*)?"
 )
 _MOSTLY = 0.9
 _PLURALS = {"time": "times without a zone", "zoned time": "times with a zone"}

@@ -15,7 +15,7 @@ from bpnet._files.registry import register
 from bpnet.sklearn._onnx import Output
 from bpnet.sklearn._saving import Kinds
 from bpnet.sklearn._tables.answers import Answers
-from bpnet.sklearn._tables.base import SAVED, BaseTable
+from bpnet.sklearn._tables.base import SAVED, BaseTable, with_table_docs
 from bpnet.sklearn._tables.features import COARSEST_STEP
 from bpnet.sklearn._tables.intervals import Errors
 from bpnet.sklearn._tables.targets import as_values
@@ -31,17 +31,16 @@ _VARIED = 0.25
 
 
 @register
+@with_table_docs
 class TableRegressor(RegressorMixin, BaseTable):
     """An ensemble of networks that predicts numbers from a raw table, with no tuning.
 
-    It takes the tables and the parameters that `TableClassifier` takes, and one target or a
-    table of several. It predicts each target's mean, within the range that it was fitted on.
+    It takes the tables that `TableClassifier` takes, and one target or a table of several. It
+    predicts each target's mean, within the range that it was fitted on.
 
-    Attributes
-    ----------
+    {shared}
     target_range_ : array of shape (2,), or 2 × targets
         The least and the greatest of each target.
-    column_kinds_, networks_, network_weights_, n_features_in_, feature_names_in_
 
     Examples
     --------
@@ -60,7 +59,17 @@ class TableRegressor(RegressorMixin, BaseTable):
         return tags
 
     def predict(self, X: Data) -> Array:
-        """Return a vector, or rows × targets if the model was fitted on a table of targets."""
+        """Return each row's expected target.
+
+        Parameters
+        ----------
+        X : table or array, rows × columns
+
+        Returns
+        -------
+        vector, or matrix of rows × targets
+            A matrix if the model was fitted on a table of targets.
+        """
         predictions = self._mean(X).clip(*self.target_range_)
         return predictions[:, 0] if self.target_range_.ndim == 1 else predictions
 
@@ -69,6 +78,11 @@ class TableRegressor(RegressorMixin, BaseTable):
 
         They come from the errors on held-out rows, and are wider for predictions whose errors
         were larger. A target that was never negative gets no negative bound.
+
+        Parameters
+        ----------
+        X : table or array, rows × columns
+        coverage : float in (0, 1), default 0.9
 
         Returns
         -------
