@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import scipy
 from hypothesis import strategies as st
 
 import bpnet
@@ -156,6 +157,11 @@ class Missing:
 def optional(name):
     """Import a package that has no wheels for some Pythons."""
     return importlib.import_module(name) if importlib.util.find_spec(name) else Missing(name)
+
+
+needs_sparse_vectors = pytest.mark.skipif(
+    np.lib.NumpyVersion(scipy.__version__) < "1.15.0", reason="a sparse array's row is no vector"
+)
 
 
 def run_python(code, **options):

@@ -7,7 +7,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from support import LEARNERS, OwnSteps, assert_close, data_for, optional, small_network, snapshot
+from support import (
+    LEARNERS,
+    OwnSteps,
+    assert_close,
+    data_for,
+    needs_sparse_vectors,
+    optional,
+    small_network,
+    snapshot,
+)
 
 import bpnet
 
@@ -254,7 +263,10 @@ class TestDivergence:
 
 
 @pytest.mark.parametrize("make", [*LEARNERS.values(), OwnSteps], ids=[*LEARNERS, "steps"])
-@pytest.mark.parametrize("kind", [scipy.sparse.csr_matrix, scipy.sparse.csr_array])
+@pytest.mark.parametrize(
+    "kind",
+    [scipy.sparse.csr_matrix, pytest.param(scipy.sparse.csr_array, marks=needs_sparse_vectors)],
+)
 def test_run_takes_a_sparse_row(both, make, kind):
     sparse, dense = make(small_network(both)), make(small_network(both))
     x = np.maximum(X[:4], 0)

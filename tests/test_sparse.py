@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
-from support import DATA, OwnSteps, assert_close, peak_growth, snapshot
+from support import DATA, OwnSteps, assert_close, needs_sparse_vectors, peak_growth, snapshot
 
 import bpnet
 import bpnet.reference
@@ -167,6 +167,7 @@ class TestSameAsDense:
             each._memory.seed(0)
         problem.compare(forced(teacher), expected, problem.inputs.toarray())
 
+    @needs_sparse_vectors
     @given(problems)
     def test_compute_and_derivatives(self, kernel, problem):
         network, inputs, targets = problem.network(), problem.inputs, problem.targets
@@ -342,6 +343,7 @@ class TestReach:
         np.testing.assert_equal(snapshot(teacher), snapshot(twin))
 
     @pytest.mark.parametrize("momentum", [0, 0.9])
+    @needs_sparse_vectors
     def test_updates_from_elsewhere_are_not_overlooked(self, momentum):
         teachers = [
             bpnet.BackPropagationLearning(network_of(4000, 20), 0.1, momentum) for _ in "ab"
