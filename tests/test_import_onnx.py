@@ -83,7 +83,8 @@ def test_our_own_export_comes_back(function, dtype, is_scaled):
     x, t = data_for(network, 20)
     if is_scaled:
         x = x * [1, 30, 0.01] + [100, 0, 5]
-        network.fit_scaling(pd.DataFrame(x, columns=NAMES), 100 * t)
+        targets = pd.DataFrame(100 * t, columns=["u", "v"])
+        network.fit_scaling(pd.DataFrame(x, columns=NAMES), targets)
     network.set_parameters(np.random.default_rng(0).normal(0, 0.3, len(network.get_parameters())))
     copy, x = imported(exported(network)), x.astype(dtype)
     assert repr(copy) == repr(network)
@@ -91,6 +92,7 @@ def test_our_own_export_comes_back(function, dtype, is_scaled):
     tolerance = 1e-4 if is_scaled and dtype is np.float32 else 0
     assert_close(copy.get_parameters(), network.get_parameters(), tolerance)
     assert copy.input_names == network.input_names
+    assert copy.output_names == (("u", "v") if is_scaled else None)
     assert (copy.input_scaling is not None) == (copy.output_scaling is not None) == is_scaled
     assert_close(copy.compute(x), run(exported(network), x), 100 * np.finfo(dtype).eps)
 

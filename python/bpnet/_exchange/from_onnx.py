@@ -46,7 +46,8 @@ def onnx_model(path: File, compiled: bool) -> ModelState:
     state = assemble(
         _on_rows(graph, _chain(graph, _last_value(model, graph))), graph.dtype, compiled
     )
-    state.name_columns(_input_names(model, state.schema.inputs_count), None)
+    inputs, outputs = state.schema.inputs_count, state.schema.outputs_count
+    state.name_columns(_names(model, "input", inputs), _names(model, "output", outputs))
     return state
 
 
@@ -111,14 +112,14 @@ def _suits_any_shape(operation: Operation) -> bool:
     return False
 
 
-def _input_names(model: ModelProto, columns: int) -> Names:
-    texts = [each.value for each in model.metadata_props if each.key == "input_names"]
+def _names(model: ModelProto, end: str, columns: int) -> Names:
+    texts = [each.value for each in model.metadata_props if each.key == f"{end}_names"]
     if model.producer_name != "bpnet" or not texts:
         return None
     try:
         names = json.loads(texts[0])
     except (ValueError, RecursionError) as error:
-        raise damaged(f"its input_names are not JSON: {error}") from error
+        raise damaged(f"its {end}_names are not JSON: {error}") from error
     if type(names) is not list or [type(name) for name in names] != [str] * columns:
-        raise damaged("its input_names are not one string for each input")
+        raise damaged(f"its {end}_names are not one string for each {end}")
     return tuple(names)

@@ -111,7 +111,7 @@ def _bytes_of(state: ModelState, dtype: np.dtype[Any]) -> int:
     layout, schema = state.layout, state.schema
     scalings = filter(None, (schema.input_scaling, schema.output_scaling))
     values = layout.count + sum(2 * len(scaling.mean) for scaling in scalings)
-    names = len(json.dumps(schema.input_names))
+    names = len(json.dumps([schema.input_names, schema.output_names]))
     return values * dtype.itemsize + names + _NODE_BYTES * len(layout.plans)
 
 
@@ -121,6 +121,7 @@ def network_graph(state: ModelState, dtype: np.dtype[Any] | None) -> Graph:
     (outputs,) = graph.networks([state], graph.input("input", schema.inputs_count))
     graph.output("output", outputs, schema.outputs_count)
     graph.note_names("input_names", schema.input_names)
+    graph.note_names("output_names", schema.output_names)
     return graph
 
 
@@ -132,4 +133,5 @@ def ensemble_graph(ensemble: Ensemble, dtype: np.dtype[Any] | None) -> Graph:
     mean = graph.apply("Div", graph.apply("Sum", *outputs), graph.constant(len(outputs)))
     graph.output("output", mean, ensemble.outputs_count)
     graph.note_names("input_names", ensemble.input_names)
+    graph.note_names("output_names", ensemble.output_names)
     return graph

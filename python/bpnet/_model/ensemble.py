@@ -85,6 +85,11 @@ class Ensemble:
         """The columns that the networks learned from, if any of them knows."""
         return self._names("input_names")
 
+    @property
+    def output_names(self) -> Names:
+        """The same for a DataFrame of several targets."""
+        return self._names("output_names")
+
     def _names(self, end: str) -> Names:
         # A network may get its names at any time, by learning from a DataFrame.
         found = dict.fromkeys(filter(None, (getattr(each.schema, end) for each in self._states)))

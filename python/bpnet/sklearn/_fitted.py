@@ -91,6 +91,7 @@ class FittedMLP(Parameters, BaseEstimator):
         for output in self.__onnx_outputs__(graph, graph.input("input", network.inputs_count)):
             graph.output(output.name, output.value, *output.shape, dtype=output.dtype)
         graph.note_names("input_names", getattr(self, "feature_names_in_", None))
+        graph.note_names("output_names", network.output_names)
         return graph
 
     def __onnx_outputs__(self, graph: Graph, x: str, numbered: bool = False) -> list[Output]:
