@@ -4,6 +4,7 @@ import io
 
 import numpy as np
 import pytest
+import scipy.sparse
 from support import LEARNERS, OwnSteps, assert_close, data_for, small_network, snapshot
 
 import bpnet
@@ -141,6 +142,16 @@ class TestFrozen:
         before = values()
         teacher.run_epoch(X / 3, T), teacher.run(X[0], T[0])
         assert {i for i in range(3) if np.array_equal(values()[i], before[i])} == frozen
+
+    @pytest.mark.parametrize("make", LEARNERS.values(), ids=LEARNERS)
+    @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+    def test_an_infinite_input_is_refused_though_it_spoils_no_weight(self, every, make, form):
+        teacher, x = make(small_network(every)), X.copy()
+        teacher.network.layers[0].frozen, x[13, 1] = True, np.inf
+        before = snapshot(teacher)
+        with pytest.raises(ValueError, match="infinity at row 13"):
+            teacher.run_epoch(form(x), T)
+        np.testing.assert_equal(snapshot(teacher), before)
 
     def test_restarts_keep_it_and_files_remember_it(self, both):
         network = deep(both)

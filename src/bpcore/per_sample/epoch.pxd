@@ -177,6 +177,8 @@ cdef inline double learn_per_sample(
     """
     cdef Epoch epoch
     cdef SparseStage* sparse = NULL
+    # A bad input spoils the first layer's weights, which the caller checks, unless they are frozen.
+    cdef bint watches_sums = not network.layers[0].weights.learns
     if reach != NULL:
         sparse = open_sparse_stage(&call.arena, network, samples, rates, updates, reach[0])
         network = &sparse.deferred.layer.rest
@@ -201,6 +203,7 @@ cdef inline double learn_per_sample(
     cdef Matrix block
     cdef intp row, count, index, first = 0
     cdef double total = 0
+    cdef const real* first_sums
     cdef bint is_last
     while first < samples.count and isfinite(total):
         count = min(most, samples.count - first)
@@ -223,10 +226,13 @@ cdef inline double learn_per_sample(
             is_last = first + row + 1 == samples.count
             if sparse and not advance_row(sparse, row_numbers, row, count):
                 return NAN
+            first_sums = epoch.stages.signals.sums
             if wanted == PLAIN:
                 learn_plain_sample(&epoch, block.values + row * block.stride, &target)
             else:
                 learn_fast_sample(&epoch, block.values + row * block.stride, &target, is_last)
+            if watches_sums and not isfinite(first_sums[0]):
+                return NAN
             if sparse:
                 update_stored(sparse, epoch.stages.signals.deltas, is_last)
             poll_periodically(call, network.size)
