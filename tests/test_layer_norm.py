@@ -1,10 +1,11 @@
+import copy
 import io
 import pickle
 from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import ALL_FUNCTIONS, Softplus, assert_close, data_for, name_of
+from support import ALL_FUNCTIONS, LEARNERS, Softplus, assert_close, data_for, name_of
 
 import bpnet
 import bpnet.reference
@@ -133,3 +134,16 @@ def test_a_copy_keeps_the_users_own_function_even_if_that_has_no_hash():
         network = bpnet.ActivationNetwork(bpnet.LayerNorm(Times(factor)), 2, 3, seed=1)
         copy = pickle.loads(pickle.dumps(network))
         assert np.array_equal(copy.compute([1, 2]), network.compute([1, 2]))
+
+
+@pytest.mark.parametrize("make", LEARNERS.values(), ids=LEARNERS)
+def test_new_gains_inherit_nothing_that_a_learner_kept_for_the_slopes(both, make):
+    network = both.ActivationNetwork([bpnet.PReluFunction(), bpnet.TanhFunction()], 3, 5, 2, seed=0)
+    teacher, data = make(network), data_for(network, 20)
+    teacher.run_epoch(*data)
+    network.set_activation_function(bpnet.TanhFunction())
+    twin = copy.deepcopy(teacher)  # which never knew the slopes
+    for each in (teacher, twin):
+        each.network.layers[0].set_activation_function(bpnet.LayerNorm(bpnet.TanhFunction()))
+        each.run_epoch(*data)
+    assert np.array_equal(network.get_parameters(), twin.network.get_parameters())

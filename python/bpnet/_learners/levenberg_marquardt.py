@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from bpnet._basics.settings import Setting, flag, number
 from bpnet._basics.types import Array
 from bpnet._data.samples import Samples
 from bpnet._files.registry import register
+from bpnet._kernels.layout import Block
 from bpnet._learners.bayesian.saving import describe_search, load_search
 from bpnet._learners.bayesian.search import search_further
 from bpnet._learners.least_squares import FIRST_DAMPING, Descent, LeastSquares
@@ -42,6 +44,9 @@ class _Memory(Memory):
             "search": None,
         }
         super().__init__(state, **numbers)
+
+    def forget(self, blocks: Sequence[Block]) -> None:
+        self.update(search=None)  # its fits were of other functions
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | describe_search(self["search"], self._state)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from bpnet._basics.settings import count, flag, number
 from bpnet._basics.types import Array, Seed
 from bpnet._data.arrays import as_finite
+from bpnet._kernels.layout import Block
 from bpnet._model.state import ModelState
 
 # The most that the engines can hold.
@@ -27,6 +29,7 @@ class Memory:
         self.arrays = tuple(self.values.reshape(len(arrays), state.layout.size))
         self.others: tuple[Array, ...] = ()  # buffers that are laid out in another way
         self.record: dict[str, Any] = numbers
+        state.followers.add(self)
 
     @property
     def buffers(self) -> tuple[Array, ...]:
@@ -60,6 +63,12 @@ class Memory:
         for name, values in self._arrays().items():
             values[...] = self._first_values[name]
         self.update(**self._first_numbers)
+
+    def forget(self, blocks: Sequence[Block]) -> None:
+        """Do the same for only these parameters."""
+        for name, values in self._arrays().items():
+            for block in blocks:
+                values[block.span] = self._first_values[name]
 
     def describe(self) -> dict[str, Any]:
         """Return a copy as plain values, with the arrays in the order of `get_parameters`."""

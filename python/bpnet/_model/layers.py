@@ -171,7 +171,7 @@ class ActivationLayer:
         """
         activations = list(self._state.layout.activations)
         activations[self._index] = as_activation(function)
-        self._state.change(lambda: self._state.set_activations(activations))
+        self._state.set_activations(activations)
 
 
 class _Layers:

@@ -259,7 +259,7 @@ class ActivationNetwork:
         ActivationNetwork(SigmoidFunction(alpha=1.0), 2, 1)
         """
         activations = one_for_each_layer(function, len(self._state.layout.plans))
-        self._state.change(lambda: self._state.set_activations(activations))
+        self._state.set_activations(activations)
 
     def get_parameters(self) -> Array:
         """Return a copy of all the parameters as one vector.

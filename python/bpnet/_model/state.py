@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import weakref
 import zlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from bpnet._kernels.choice import make_engine
 from bpnet._kernels.interface import Engine, Model
 from bpnet._kernels.layout import Block, Layout
 from bpnet._model.traces import Traces
-from bpnet._model.transaction import Guard
+from bpnet._model.transaction import Guard, Restorable
 from bpnet._parts.activations.base import Activation
 from bpnet._parts.activations.classic import IdentityFunction
 from bpnet._parts.initializers import Initializer, default_initializer
@@ -56,12 +57,19 @@ def check_precision(precision: object, dtype: np.dtype[Any]) -> str:
     return precision
 
 
+class Follower(Restorable, Protocol):
+    """State elsewhere that is kept for each of a model's parameters, such as momentum."""
+
+    def forget(self, blocks: Sequence[Block]) -> None:
+        """A layer has another function, and these blocks now hold that one's parameters."""
+
+
 class ModelState:
     """The one buffer of parameters, which never moves, and the record that gives it meaning."""
 
     __slots__ = (
         *("_parts", "_record", "buffers", "compiled", "engine", "guard", "layout"),
-        *("learned", "parameters", "schema", "traces"),
+        *("followers", "learned", "parameters", "schema", "traces"),
     )
     engine: Engine
     # The record's, for quicker reading.
@@ -75,6 +83,7 @@ class ModelState:
         self.buffers = (self.parameters,)
         self.traces = Traces(record.layout)
         self.guard = Guard()
+        self.followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._bind(record)
 
     @property
@@ -153,6 +162,19 @@ class ModelState:
             self.record = self._record._replace(**changes)
 
     def set_activations(self, activations: Sequence[Activation]) -> None:
+        """Change the functions, as a transaction on the model and its followers."""
+        followers = list(self.followers)
+
+        def work() -> None:
+            for blocks in self._replace_activations(activations):
+                self._reset(blocks)
+                for follower in followers:
+                    follower.forget(blocks)
+
+        self.guard.transaction(work, (self, *followers))
+
+    def _replace_activations(self, activations: Sequence[Activation]) -> list[Sequence[Block]]:
+        """Return the function's own blocks, for each layer whose function is new."""
         before = self.layout.activations
         for old, new in zip(before, activations, strict=True):
             if old.sums_per_neuron != new.sums_per_neuron:
@@ -162,9 +184,8 @@ class ModelState:
         schema = self.schema._replace(takes_labels=activations[-1].is_distribution)
         layout = self.layout.with_activations(activations)
         self.record = self._record._replace(layout=layout, schema=schema)
-        for plan, old in zip(layout.plans, before, strict=True):
-            if plan.activation != old:
-                self._reset(plan.blocks[2:])
+        pairs = zip(layout.plans, before, strict=True)
+        return [plan.blocks[2:] for plan, old in pairs if plan.activation != old]
 
     def freeze(self, index: int, frozen: bool) -> None:
         flags = list(self.layout.frozen)
