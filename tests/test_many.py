@@ -408,6 +408,14 @@ class TestFailures:
             bpnet.train(twin, X, T, epochs=10, **options)
             assert_close(learner.network.get_parameters(), twin.network.get_parameters(), 1e-10)
 
+    def test_restarts_that_end_before_any_epoch_leave_the_weights_alone(self):
+        (learner,) = members(1)
+        learner.network.layers[-1].thresholds[...] = 9  # so that any fresh draw validates better
+        before = snapshot(learner)
+        with lanes(), pytest.raises(ValueError, match="schedule"):
+            bpnet.train(learner, X, T, validation=0.3, restarts=4, schedule=lambda done: -1)
+        np.testing.assert_equal(snapshot(learner), before)
+
     def test_ctrl_c_stops_an_epoch_halfway(self):
         pytest.importorskip("posix")
         run_python("""

@@ -116,6 +116,8 @@ class _Contest:
         """Return the number of runs, or the exception that cut them short."""
         outcomes, error = result
         for outcome in outcomes:
+            if outcome.number and error is not None and not outcome.history.errors:
+                continue  # a draw that has learned nothing must not replace the user's weights
             if outcome.score < math.inf or not outcome.error or outcome.diverged:
                 rivals = self.best.get(outcome.member, outcome), outcome
                 self.best[outcome.member] = min(rivals, key=lambda each: each.rank)
