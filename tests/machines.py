@@ -20,6 +20,7 @@ GENTLE = {
     "dropout": lambda n: bpnet.GradientDescentLearning(n, 0.001, dropout=0.2, seed=0),
     "clipped": lambda n: bpnet.GradientDescentLearning(n, clip_norm=0.1, input_l1=0.05, seed=0),
     "adam": lambda n: bpnet.AdamLearning(n, epsilon=0.01, weight_decay=0.1, batch_size=7, seed=0),
+    "lazy": lambda n: bpnet.AdamLearning(n, epsilon=0.01, batch_size=2, lazy=True, seed=0),
     "rehearsal": lambda n: bpnet.RehearsalLearning(GENTLE["backprop"](n), 5, seed=0),
     "rehearsed adam": lambda n: bpnet.RehearsalLearning(GENTLE["adam"](n), 5, seed=0),
 }

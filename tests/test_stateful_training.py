@@ -36,6 +36,12 @@ FUNCTIONS = st.just(bpnet.TanhFunction()) | st.sampled_from(SMOOTH)
 ROWS, TOLERANCE = 24, 1e-8
 
 
+def lanes(forced=True):
+    """Put alike runs in lanes, though runs as short as these would not pay for it."""
+    pay = (lambda self, runs: runs > 1) if forced else Costs.lanes_pay
+    return mock.patch.object(Costs, "lanes_pay", pay)
+
+
 class Members(RuleBasedStateMachine):
     """`train_many` gets the learners in `together`, and `train` their twins in `alone`."""
 
@@ -91,8 +97,7 @@ class Members(RuleBasedStateMachine):
         shared = shape and rng.choice([0, 0.5, 1, 2], shape)
         bags = rng.poisson(2, (len(self.alone), ROWS)) if data == "bagged" else None
         before = [(repr(each), frozen_values(each.network)) for each in self.together]
-        pay = Costs.lanes_pay if how == "as it likes" else lambda self, runs: runs > 1
-        with mock.patch.object(Costs, "lanes_pay", pay), ThreadPoolExecutor(2) as pool:
+        with lanes(forced="lanes" in how), ThreadPoolExecutor(2) as pool:
             extra = {"member_weights": bags, "executor": pool if "threads" in how else None}
             histories = bpnet.train_many(
                 self.together, x, self.t, sample_weight=shared, **extra, **options
@@ -110,14 +115,14 @@ class Members(RuleBasedStateMachine):
 
     def refuse(self, x, **options):
         before = [everything(each) for each in self.together]
-        with pytest.raises(REFUSALS):
+        with lanes(), pytest.raises(REFUSALS):
             bpnet.train_many(self.together, x, self.t, **options)
         assert all(map(is_same, map(everything, self.together), before))
 
     @rule(options=TRAINING_OPTIONS, row=st.integers(0, ROWS - 1))
     def spoil_a_row(self, options, row):
         x = self.x.copy()
-        x[row, -1] = np.nan
+        x[row, -1] = np.inf
         self.refuse(x, **options)
 
     @rule(
