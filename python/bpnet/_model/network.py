@@ -245,6 +245,8 @@ class ActivationNetwork:
     def set_activation_function(self, function: Function | Sequence[Function]) -> None:
         """Change the layers' activations, and keep their weights and thresholds.
 
+        Slopes, gains and shifts start afresh, and so does any learner's state for them.
+
         Parameters
         ----------
         function : activation, or a list with one for each layer
