@@ -142,7 +142,7 @@ def test_a_time_is_the_same_instant_in_any_zone(model):
 
 def test_the_hour_and_the_weekday_are_learned_for_times_to_come():
     times = pd.Series(pd.date_range("2021-01-01", periods=1000, freq="5h"))
-    open_now = (times.dt.weekday < 5) & times.dt.hour.between(9, 17)
+    open_now = (times.dt.day_of_week < 5) & times.dt.hour.between(9, 17)
     model = quick(TableClassifier).set_params(effort=0.5).fit({"t": times[:800]}, open_now[:800])
     assert model.score({"t": times[800:]}, open_now[800:]) > 0.97
 

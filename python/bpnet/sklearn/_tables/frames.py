@@ -49,7 +49,8 @@ def _from_pandas(series: Data) -> tuple[Array, bool, bool]:
     if dtype.name.startswith("period"):
         return _from_pandas(series.dt.to_timestamp())
     if dtype.kind == "M":
-        return series.values, False, series.dt.tz is not None
+        is_zoned = series.dt.tz is not None
+        return (series.dt.tz_convert(None) if is_zoned else series).to_numpy(), False, is_zoned
     if dtype.kind in "biuf" and series.hasnans:
         return series.to_numpy(np.float64, na_value=np.nan), False, False
     return series.to_numpy(), dtype.name == "category", False
