@@ -275,7 +275,9 @@ class TestRarePositives:
         best = np.argmin(model.validation_loss_curve_)
         shorter = MLPClassifier(early_stopping="loss", max_iter=best + 1, random_state=0).fit(x, y)
         np.testing.assert_array_equal(model.coefs_[0], shorter.coefs_[0])
-        assert model.best_validation_score_ == model.validation_scores_[best]
+        scores = model.validation_scores_
+        expected = scores[best] if early_stopping == "loss" else max(scores)
+        assert model.best_validation_score_ == expected
 
     def test_the_loss_also_decides_when_the_epochs_run_out(self, split):
         by_score, by_loss = (

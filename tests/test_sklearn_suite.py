@@ -3,6 +3,7 @@
 import importlib.util
 import warnings
 
+import numpy as np
 import pytest
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -33,6 +34,11 @@ def test_estimator_checks(estimator, check):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # a check that wants a warning asks for it
         check(estimator)
+
+
+@pytest.fixture(autouse=True)
+def repeatable():
+    np.random.seed(0)  # noqa: NPY002  some of these tests give no random_state
 
 
 @pytest.fixture

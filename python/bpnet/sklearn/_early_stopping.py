@@ -58,6 +58,7 @@ class EarlyStopping:
         warm: bool,
     ) -> None:
         self._network, self._score, handle = learner.network, score, Handle(learner)
+        self._by_loss = by_loss
         self._to_beat = constant_score + _ROUNDING
         self._highest_score = None if by_loss else Validation(handle, samples)
         self._deciding = Validation(handle, samples)  # by the loss, until a score is good enough
@@ -98,7 +99,10 @@ class EarlyStopping:
 
     @property
     def best_score(self) -> float:
-        return self._scores.get(self._deciding.best.epoch, -math.inf)
+        """The kept epoch's score if the loss was asked for, and else the highest."""
+        if self._by_loss:
+            return self._scores.get(self._deciding.best.epoch, -math.inf)
+        return max(filter(math.isfinite, self._scores.values()), default=-math.inf)
 
     def restore_best(self) -> None:
         self._deciding.restore_best()
