@@ -26,7 +26,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; by default all")
     parser.add_argument("--output", type=Path, default=Path("build/benchmarks"), help="a folder")
     parser.add_argument(
-        "--realmlp-rows", type=int, default=5000, help="RealMLP skips larger tables"
+        "--realmlp-rows", type=int, default=4500, help="RealMLP skips larger tables"
     )
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):

@@ -14,7 +14,9 @@ from bpnet.sklearn import TableRegressor
 # Rows, and the distinct words in one column.
 SIZES = (
     *((rows, 20) for rows in (10_000, 100_000, 300_000, 1_000_000)),
-    *((300_000, words) for words in (1_000, 10_000, 100_000)),
+    (300_000, 10_000),
+    (300_000, 100_000),
+    (1_000_000, 100_000),
 )
 
 

@@ -42,7 +42,7 @@ TUNED = (
     Source("keel", "magic"),
     Source("keel", "letter"),
 )
-# These were chosen before any tuning, and took no part in it.
+# These took no part in the tuning.
 HELD_OUT = (
     Source("modeldata", "Sacramento", "price", regression=True),
     Source("mosaicData", "SaratogaHouses", "price", regression=True),

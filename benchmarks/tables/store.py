@@ -1,4 +1,4 @@
-"""Results on disk, so that no fit is made twice. RealMLP's alone take a quarter of an hour."""
+"""Results on disk, so that no fit is made twice. The peers take a quarter of an hour."""
 
 from __future__ import annotations
 
