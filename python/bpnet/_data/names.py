@@ -40,3 +40,8 @@ def check_names(expected: Names, names: Names, what: str = "inputs") -> Names:
 def table_names(expected: Names, data: Data, what: str = "inputs") -> Names:
     """Return the names of `data`'s columns, if it has any, once they match those expected."""
     return None if type(data) is np.ndarray else check_names(expected, column_names(data), what)
+
+
+def are_stored_names(value: object, columns: int) -> bool:
+    """Whether what a file holds is a list with one string for each column."""
+    return type(value) is list and [type(name) for name in value] == [str] * columns

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto
 
 from bpnet._basics.types import File
-from bpnet._data.names import Names
+from bpnet._data.names import Names, are_stored_names
 from bpnet._exchange.onnx_graph import Graph, damaged, operator_of, read_model
 from bpnet._exchange.onnx_patterns import PATTERNS, Flatten
 from bpnet._exchange.steps import (
@@ -120,6 +120,6 @@ def _names(model: ModelProto, end: str, columns: int) -> Names:
         names = json.loads(texts[0])
     except (ValueError, RecursionError) as error:
         raise damaged(f"its {end}_names are not JSON: {error}") from error
-    if type(names) is not list or [type(name) for name in names] != [str] * columns:
+    if not are_stored_names(names, columns):
         raise damaged(f"its {end}_names are not one string for each {end}")
     return tuple(names)

@@ -11,7 +11,7 @@ import numpy as np
 from bpnet._basics.settings import count, flag
 from bpnet._basics.types import Array, File
 from bpnet._data.arrays import as_finite
-from bpnet._data.names import Names
+from bpnet._data.names import Names, are_stored_names
 from bpnet._data.rows import Scaling
 from bpnet._data.scaling import as_scaling
 from bpnet._files import registry
@@ -152,7 +152,7 @@ def load_model(state: ModelState, described: dict[str, Any]) -> bool:
 def _names(end: str, names: Any, width: int) -> Names:
     if names is None:
         return None
-    if type(names) is not list or [type(name) for name in names] != [str] * width:
+    if not are_stored_names(names, width):
         raise ValueError(f"{end}_names must be one string for each {end}")
     return tuple(names)
 
