@@ -76,11 +76,13 @@ def check_limits(layers: int, parameters: int = 0) -> None:
         )
 
 
-def write_model(path: File, network: dict[str, Any], **others: Any) -> None:
+def write_model(path: File, **contents: Any) -> None:
+    """`contents` has a described `network`, or a list of them as `ensemble`."""
     from bpnet._files import archive  # ZIP and JSON would slow the package's import down
 
-    check_limits(len(network["functions"]), len(network["parameters"]))
-    archive.write(versioned(network=network, **others), path)
+    for network in contents.get("ensemble") or [contents["network"]]:
+        check_limits(len(network["functions"]), len(network["parameters"]))
+    archive.write(versioned(**contents), path)
 
 
 def _is_built_in(function: object) -> bool:

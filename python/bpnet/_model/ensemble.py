@@ -14,7 +14,7 @@ from bpnet._files.migrations import upgraded, versioned
 from bpnet._files.pickling import kind_of, restored
 from bpnet._files.registry import register
 from bpnet._model.computing import as_vector_or_rows, compute
-from bpnet._model.description import check_limits, describe_model
+from bpnet._model.description import describe_model, write_model
 from bpnet._model.network import ActivationNetwork, state_of
 
 
@@ -154,12 +154,8 @@ class Ensemble:
             A path is used exactly as given. If saving fails, an earlier file there is left as it
             was.
         """
-        from bpnet._files import archive  # ZIP and JSON would slow the package's import down
-
         networks = [state.guard.read(partial(describe_model, state)) for state in self._states]
-        for each in networks:
-            check_limits(len(each["functions"]), len(each["parameters"]))
-        archive.write(versioned(ensemble=networks), path)
+        write_model(path, ensemble=networks)
 
     def __reduce__(self) -> tuple[Any, ...]:
         contents = versioned(members=self._networks)

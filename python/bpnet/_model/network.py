@@ -489,7 +489,7 @@ class ActivationNetwork:
         >>> import io
         >>> ActivationNetwork(bpnet.TanhFunction(), 3, 2).save(io.BytesIO())
         """
-        write_model(path, self._describe(), learners=[])
+        write_model(path, network=self._describe(), learners=[])
 
     def _describe(self) -> dict[str, Any]:
         return self._state.guard.read(lambda: describe_model(self._state))
