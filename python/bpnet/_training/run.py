@@ -111,8 +111,11 @@ class Run:
         """Return the epoch after which the epochs or the patience run out, unless it gains."""
         if self.validation is None:
             return self.plan.epochs - 1
-        best = -1 if self.history.best_epoch is None else self.history.best_epoch
-        return min(self.plan.epochs - 1, best + self.plan.patience)
+        return min(self.plan.epochs - 1, self._end_of_patience())
+
+    def _end_of_patience(self) -> int:
+        best = self.history.best_epoch
+        return (-1 if best is None else best) + self.plan.patience
 
     def finish(self) -> None:
         if self.schedule is not None:
@@ -129,8 +132,7 @@ class Run:
             return "callback"
         if getattr(self.handle.learner, "converged", False) is True:
             return "converged"
-        best = -1 if history.best_epoch is None else history.best_epoch
-        if self.validation is not None and epoch - best >= plan.patience:
+        if self.validation is not None and epoch >= self._end_of_patience():
             return "patience"
         return "epochs" if epoch + 1 == plan.epochs else None
 
