@@ -38,7 +38,7 @@ def load(path: File) -> Any:
 
 
 def read_model(path: File, compiled: bool) -> Any:
-    from bpnet._files import archive  # ZIP and JSON would slow the package's import down
+    from bpnet._files import archive  # ZIP and JSON would slow a learner's first use down
 
     def network_from(described: dict[str, Any]) -> Any:
         return network_around(build_model(described, compiled, from_file=True))

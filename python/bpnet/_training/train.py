@@ -203,7 +203,7 @@ def _train(
         if len(runs) == options.restarts == 1 and options.executor is None:
             errors = [runs[0].go(rng, options.progress)]
         else:
-            from bpnet._training.contest import run_all  # its imports would slow the package's
+            from bpnet._training.contest import run_all  # its imports are slow ones
 
             errors = run_all(runs, options.restarts, rng, options.executor, options.progress)
         for run, start, error in zip(runs, starts, errors, strict=True):
